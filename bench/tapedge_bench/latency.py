@@ -12,7 +12,7 @@ import numpy as np
 
 from tapedge.arrays import Floats
 from tapedge.graph.card_file import read_card
-from tapedge.inspection.judge import Judge, load_judge
+from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.taps.detector import Detector
 from tapedge.taps.tap import Framing
 from tapedge_bench.timing import TAP_INTERVAL_S, peak_resident_mb, percentiles

@@ -13,9 +13,9 @@ from tapedge.files import check_output, write_atomically
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.modelfile import find_model, format_of, read_model_bytes
-from tapedge.inspection.judge import draft_for, scorer_of
-from tapedge.inspection.tally import USABLE_PASS_RATE
-from tapedge.inspection.verdict import logits_of
+from tapedge.inspection.judging.judge import draft_for, scorer_of
+from tapedge.inspection.judging.tally import USABLE_PASS_RATE
+from tapedge.inspection.judging.verdict import logits_of
 from tapedge.taps.dataset import Recording, choose_framing, load_taps, rate_of_windows, recordings_of
 from tapedge.taps.equipment import equipment_of
 from tapedge.taps.spreadsheet import folded

@@ -10,11 +10,11 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.errors import DataError
 from tapedge.graph.card import Card, Guard, Thresholds
-from tapedge.inspection.gates import FOLDS, TAP_TOLERANCE_DB, fit_gate, fit_limits, folds_of
-from tapedge.inspection.guards import with_guards
-from tapedge.inspection.judge import conclude
-from tapedge.inspection.tally import USABLE_PASS_RATE, Tally, not_usable
-from tapedge.inspection.verdict import GREEN, Judgement, Verdict, decide, logits_of, margin_of
+from tapedge.inspection.judging.gates import FOLDS, TAP_TOLERANCE_DB, fit_gate, fit_limits, folds_of
+from tapedge.inspection.judging.guards import with_guards
+from tapedge.inspection.judging.judge import conclude
+from tapedge.inspection.judging.tally import USABLE_PASS_RATE, Tally, not_usable
+from tapedge.inspection.judging.verdict import GREEN, Judgement, Verdict, decide, logits_of, margin_of
 from tapedge.taps.quality import Quality, measure_all
 from tapedge.taps.tapset import TapSet, targets_of
 

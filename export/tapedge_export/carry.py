@@ -5,7 +5,7 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.errors import ModelError
 from tapedge.graph.card import Card
-from tapedge.inspection.verdict import logits_of, margin_of
+from tapedge.inspection.judging.verdict import logits_of, margin_of
 
 COVERED = 0.99
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tapedge.errors import SettingsError
 from tapedge.graph.card import Card
-from tapedge.inspection.records import Clip
+from tapedge.inspection.log.records import Clip
 from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of
 from tapedge.taps.equipment import equipment_of, note_equipment
 from tapedge.taps.spreadsheet import folded

@@ -14,7 +14,7 @@ from tapedge.files import check_output
 from tapedge.graph.card import Card, Equipment
 from tapedge.graph.card_file import read_card
 from tapedge.graph.modelfile import find_model, format_of, read_model_bytes
-from tapedge.inspection.judge import draft_for
+from tapedge.inspection.judging.judge import draft_for
 from tapedge.taps.dataset import choose_framing
 from tapedge.taps.tap import scale_windows
 from tapedge.taps.tapset import TapSet, sound_classes

@@ -8,8 +8,9 @@ import pytest
 from support.random_graphs import Builder
 from tapedge.graph import form
 from tapedge.graph.form import Window
-from tapedge_bench import pi_estimate, speed, timing
-from tapedge_bench.emulation import TOOLS
+from tapedge_bench import timing
+from tapedge_bench.engine import pi_estimate, speed
+from tapedge_bench.engine.emulation import TOOLS
 from tapedge_calibration.quantise import quantise
 from tapedge_export.tflite import to_tflite
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from tapedge_bench.classical import CLASSIFIERS, statistics, wavelet_packet_statistics
-from tapedge_bench.classical_transfer import TRANSFERS, coral, jda, tca
+from tapedge_bench.learning.classical import CLASSIFIERS, statistics, wavelet_packet_statistics
+from tapedge_bench.learning.classical_transfer import TRANSFERS, coral, jda, tca
 
 
 def ringing(seed, count=60):

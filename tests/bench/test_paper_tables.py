@@ -3,8 +3,8 @@ import numpy as np
 from support.recordings import knock
 from tapedge.taps.collection import add_recordings
 from tapedge.taps.dataset import Recording, choose_framing, load_taps
-from tapedge_bench import transfer
-from tapedge_bench.domains import tested_rows as rows_under_test
+from tapedge_bench.learning import transfer
+from tapedge_bench.learning.domains import tested_rows as rows_under_test
 
 
 def specimens():

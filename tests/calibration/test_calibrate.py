@@ -6,14 +6,14 @@ import pytest
 
 from support.recordings import RATE, encode, knocks, listener, stream, write_table
 from tapedge.graph.card_file import read_card
-from tapedge.inspection import evaluation
-from tapedge.inspection.judge import load_judge
+from tapedge.inspection.judging import evaluation
+from tapedge.inspection.judging.judge import load_judge
 from tapedge.taps.audio import audio_files, write_wav
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.detector import taps_in_file
 from tapedge.taps.tap import Tap
-from tapedge_bench import bad_taps
-from tapedge_bench.never_green import greens
+from tapedge_bench.verdicts import bad_taps
+from tapedge_bench.verdicts.never_green import greens
 from tapedge_calibration.calibrate import Options, calibrate_file
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from tapedge.graph.card import Card
-from tapedge.inspection.verdict import decide
+from tapedge.inspection.judging.verdict import decide
 from tapedge_calibration.card import Described, fit_card
 
 DRAFT = Card(kind="images", classes=("sound", "crack"), sound=("sound",))

@@ -3,7 +3,7 @@ import pytest
 from scipy.linalg import solve_sylvester
 from scipy.optimize import check_grad
 
-from tapedge_bench.image_encoders import HIDDEN, sparse_loss
+from tapedge_bench.images.encoders import HIDDEN, sparse_loss
 from tapedge_calibration.rsae import Rsae, class_scatters, interval_weights, intervals, relief_f
 
 RNG = np.random.default_rng(0)

@@ -3,7 +3,7 @@ import pytest
 
 from support.recordings import RATE, knock, knocks, stream
 from tapedge.graph.card import Card
-from tapedge.inspection.judge import load_judge
+from tapedge.inspection.judging.judge import load_judge
 from tapedge.taps.dataset import Recording, load_taps, read_taps
 from tapedge.taps.tap import Framing
 from tapedge_calibration.folds import specimen_folds

@@ -20,7 +20,7 @@ from tapedge.engine.native import Program, compile_graph, load_program
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form, interpreter
 from tapedge.graph.form import Graph, Quant, Tensor, Window
-from tapedge_bench.guarded import guarded
+from tapedge_bench.engine.guarded import guarded
 
 
 def check(graph, inputs, target=None):
@@ -57,7 +57,7 @@ def test_the_random_graphs_are_not_mostly_clamped():
 
 
 def test_the_guard_pages_stop_a_stray_read():
-    script = "import ctypes, tapedge_bench.guarded as g; a = g.guarded(8, True); "
+    script = "import ctypes, tapedge_bench.engine.guarded as g; a = g.guarded(8, True); "
     script += "ctypes.string_at(a.ctypes.data + 1, 8)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode < 0
 

@@ -11,7 +11,7 @@ from tapedge.engine.native import compile_graph
 from tapedge.graph import interpreter
 from tapedge.graph.modelfile import find_model
 from tapedge.graph.read import read_graph
-from tapedge_bench.emulation import TOOLS, run_emulated
+from tapedge_bench.engine.emulation import TOOLS, run_emulated
 
 CPUS = PI_CORES | {
     "Haswell": Target(X86, "haswell", ("+avx2", "+fma", "+ssse3")),

@@ -6,8 +6,8 @@ import pytest
 from support.recordings import RATE, knock, knocks, stream, write_table
 from tapedge import load_model
 from tapedge.graph.card_file import read_card
-from tapedge.inspection.judge import load_judge
-from tapedge.inspection.verdict import Verdict
+from tapedge.inspection.judging.judge import load_judge
+from tapedge.inspection.judging.verdict import Verdict
 from tapedge.taps.audio import write_wav
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.tap import Tap

@@ -46,7 +46,7 @@ def test_pytorchs_older_exporter_and_each_way_of_quantising(name, opset, tmp_pat
     from onnxruntime.quantization import QuantFormat, QuantType
 
     from support.torch_habits import INPUTS, build
-    from tapedge_bench.zoo import export_float, export_int8
+    from tapedge_bench.engine.zoo import export_float, export_int8
 
     source, path = tmp_path / "float.onnx", tmp_path / "int8.onnx"
     export_float(build(name), INPUTS[:1], source, opset_version=opset, dynamic_axes={"x": {0: "batch"}})
@@ -61,7 +61,7 @@ def test_pytorchs_older_exporter_and_each_way_of_quantising(name, opset, tmp_pat
 
 
 def test_the_zoo_is_covered(tmp_path):
-    from tapedge_bench import zoo
+    from tapedge_bench.engine import zoo
 
     for name in ("tiny", "odd", "causal", "inception", "multichannel"):
         network, path = zoo.NETWORKS[name], tmp_path / f"{name}.onnx"

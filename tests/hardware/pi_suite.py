@@ -15,7 +15,7 @@ import time
 
 import pytest
 
-from tapedge.inspection.tapper import Tapper
+from tapedge.inspection.sources.tapper import Tapper
 from tapedge.rig.pins import open_pins
 from tapedge.rig.rig import open_rig
 from tapedge.rig.settings import default_settings_path, load_settings

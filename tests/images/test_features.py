@@ -14,8 +14,8 @@ from tapedge.images.preprocess import foreground, preprocess, wavelet_filter
 from tapedge.images.read import read_image
 from tapedge.images.recipe import Recipe
 from tapedge.images.texture import texture_features
-from tapedge_bench.guarded import guarded
-from tapedge_bench.image_peer import peer_features
+from tapedge_bench.engine.guarded import guarded
+from tapedge_bench.images.peer import peer_features
 
 
 @settings(max_examples=40)

@@ -10,8 +10,8 @@ import pytest
 from support.recordings import RATE, knock, knocks, stream, write_table
 from support.rigs import keep_reference
 from tapedge.graph.card import Equipment
-from tapedge.inspection import doctor
-from tapedge.inspection.reference import load_reference
+from tapedge.inspection.judging.reference import load_reference
+from tapedge.inspection.tasks import doctor
 from tapedge.rig import system
 from tapedge.rig.mixer import Mixer
 from tapedge.taps.audio import write_wav

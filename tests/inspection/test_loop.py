@@ -15,10 +15,10 @@ from gpiozero import Device
 from support.rigs import PINS, keep_reference
 from tapedge.errors import DataError
 from tapedge.graph.card import Equipment
-from tapedge.inspection import clerk
-from tapedge.inspection.judge import Judge
-from tapedge.inspection.log import Log
-from tapedge.inspection.reference import list_references
+from tapedge.inspection.judging.judge import Judge
+from tapedge.inspection.judging.reference import list_references
+from tapedge.inspection.log import clerk
+from tapedge.inspection.log.database import Log
 from tapedge.rig.mixer import Mixer
 from tapedge.rig.signals import HOLD_S
 

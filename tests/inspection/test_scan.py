@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from support.jobs import add_job, add_tap
 from tapedge.errors import SettingsError
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Grid
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Grid
 from tapedge.inspection.scan import Lattice, Scan, parse_grid
 
 

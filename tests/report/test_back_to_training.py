@@ -8,9 +8,9 @@ import pytest
 from support.jobs import CARD
 from support.recordings import RATE, knock, knocks, write_table
 from tapedge.graph.card_file import read_card
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Clip, Entry, Job, JudgeInfo
-from tapedge.inspection.review import overrule
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Clip, Entry, Job, JudgeInfo
+from tapedge.inspection.log.review import overrule
 
 REVIEWED = 60
 QUICK = ("--arch", "ticnn", "--steps", 50, "--folds", 2)

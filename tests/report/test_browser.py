@@ -11,14 +11,14 @@ from pypdf import PdfReader
 from werkzeug.serving import make_server
 
 from support.jobs import HOSTILE, add_job, add_tap
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Event, Grid, Job, Status
-from tapedge.inspection.review import add_note, overrule
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Event, Grid, Job, Status
+from tapedge.inspection.log.review import add_note, overrule
 from tapedge.report.drawing import PALETTE
 from tapedge.report.server import create_app
 from tapedge.report.survey import DEFECT, MATCH, PASS, UNSURE, UNTAPPED
 from tapedge.report.write import write_report
-from tapedge_bench.browser import DESKTOP, PHONE, chromium
+from tapedge_bench.instrument.browser import DESKTOP, PHONE, chromium
 
 expect.set_options(timeout=30_000)
 

@@ -1,10 +1,10 @@
 import pytest
 
 from tapedge.graph.modelfile import BUNDLED
-from tapedge.inspection.judge import load_judge
-from tapedge.inspection.records import Grid
+from tapedge.inspection.judging.judge import load_judge
+from tapedge.inspection.log.records import Grid
 from tapedge.rig.simulator import CLASSES, Panel
-from tapedge_bench.maps import scan_panel, score_map
+from tapedge_bench.instrument.maps import scan_panel, score_map
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,9 @@ import csv
 import json
 
 from support.jobs import add_job, add_tap, write_log
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Entry
-from tapedge.inspection.review import overrule
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Entry
+from tapedge.inspection.log.review import overrule
 
 MODEL = "densenet_int8.tflite"
 

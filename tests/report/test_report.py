@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from support.jobs import HOSTILE, add_job, add_tap, write_log
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Entry, Event, Job
-from tapedge.inspection.review import add_note, overrule
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Entry, Event, Job
+from tapedge.inspection.log.review import add_note, overrule
 from tapedge.report.content import Report
 from tapedge.report.drawing import PALETTE
 from tapedge.report.markup import render

@@ -7,11 +7,11 @@ import pytest
 import segno
 
 from support.jobs import CARD, add_job, add_tap, write_log
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Event, Status
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Event, Status
 from tapedge.report.access import token_for
 from tapedge.report.server import create_app
-from tapedge_bench.browser import served
+from tapedge_bench.instrument.browser import served
 
 TOKEN = "a-token-for-the-tests"
 

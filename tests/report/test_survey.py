@@ -9,9 +9,9 @@ from rich.console import Console
 from scipy import ndimage
 
 from support.jobs import CARD, add_job, add_tap, write_log
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Entry, Grid, Job, JudgeInfo
-from tapedge.inspection.review import overrule
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Entry, Grid, Job, JudgeInfo
+from tapedge.inspection.log.review import overrule
 from tapedge.inspection.scan import Lattice
 from tapedge.report.drawing import PALETTE, percent, shrink
 from tapedge.report.indications import find_indications

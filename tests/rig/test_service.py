@@ -14,7 +14,7 @@ import pytest
 
 from support.rigs import keep_reference
 from tapedge.errors import DataError
-from tapedge.inspection.log import Log
+from tapedge.inspection.log.database import Log
 from tapedge.rig import halt, system
 
 UNIT = (Path(__file__).parents[2] / "edge/tapedge@.service").read_text()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Clip, Entry, Event, Grid, Job, JudgeInfo
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Clip, Entry, Event, Grid, Job, JudgeInfo
 from tapedge.rig.simulator import Panel
 
 CARD = {

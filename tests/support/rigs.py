@@ -17,9 +17,10 @@ from gpiozero import Device
 from gpiozero.pins import mock
 
 from support.recordings import knock
-from tapedge.inspection import clerk, tapper
-from tapedge.inspection.log import Log
-from tapedge.inspection.reference import fit_reference
+from tapedge.inspection.judging.reference import fit_reference
+from tapedge.inspection.log import clerk
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.sources import tapper
 from tapedge.rig import halt, pins, rig
 from tapedge.rig.microphone import Block
 from tapedge.taps.detector import find_taps

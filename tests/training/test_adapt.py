@@ -10,9 +10,9 @@ from scipy.signal import lfilter
 
 from support.recordings import knock
 from tapedge.graph.card_file import read_card
-from tapedge.inspection.judge import load_judge
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Clip, Entry, Job, JudgeInfo
+from tapedge.inspection.judging.judge import load_judge
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Clip, Entry, Job, JudgeInfo
 from tapedge.taps.collection import add_recordings
 from tapedge.taps.dataset import Recording
 from tapedge.taps.tap import Tap

@@ -17,7 +17,7 @@ from tapedge.graph.card_file import read_card
 from tapedge.graph.form import Graph
 from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
 from tapedge.graph.read import read_graph
-from tapedge.inspection.judge import draft_for
+from tapedge.inspection.judging.judge import draft_for
 from tapedge.taps.dataset import load_taps, recordings_of
 from tapedge.taps.tap import scale_windows
 from tapedge_calibration.calibrate import Options, calibrated, draft_input, name_outputs

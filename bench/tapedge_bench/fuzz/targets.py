@@ -24,8 +24,8 @@ from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.form import Softmax
 from tapedge.graph.read import read_graph
 from tapedge.taps.table import read_table
+from tapedge_bench.engine.guarded import guarded
 from tapedge_bench.fuzz import damage
-from tapedge_bench.guarded import guarded
 from tapedge_training.checkpoint import read_checkpoint
 from tapedge_training.coin_tap_data import recordings
 

@@ -18,7 +18,7 @@ def evaluate(
 
     from rich.console import Console
 
-    from tapedge.inspection import evaluation
+    from tapedge.inspection.judging import evaluation
     from tapedge.taps.table import report_problems
 
     problems: list[str] = []

@@ -37,8 +37,8 @@ def reference(
     settings: SettingsOption = None,
 ) -> None:
     """Tap known good spots, for `run` to compare with. It needs no training."""
-    from tapedge.inspection import referencing
     from tapedge.inspection.collect import describe_check
+    from tapedge.inspection.tasks import referencing
 
     if more and not inputs:
         raise typer.BadParameter(f"put --input before {more[0]}, or quote a name that has spaces.")

@@ -16,7 +16,7 @@ from tapedge.graph.card_file import read_card
 from tapedge.graph.modelfile import naming
 from tapedge.images.dataset import row_problem
 from tapedge.images.recipe import Recipe, descriptor_of, is_blank
-from tapedge.inspection.verdict import Judgement, Verdict, decide
+from tapedge.inspection.judging.verdict import Judgement, Verdict, decide
 from tapedge.taps.table import Row, report_problems
 
 BLANK = Judgement(Verdict.UNSURE, reason="the image is blank")

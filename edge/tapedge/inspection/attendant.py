@@ -9,12 +9,12 @@ from tapedge.errors import SettingsError, TapedgeError
 from tapedge.inspection.choice import Chosen, choose_by_name, choose_reference, unused_name
 from tapedge.inspection.collect import REFERENCE_SPOTS, TAPS_A_SPOT, Collector, describe_check
 from tapedge.inspection.display import say, say_fault
-from tapedge.inspection.log import DETAILS
+from tapedge.inspection.judging.reference import REFERENCE_FRAMING, fit_reference
+from tapedge.inspection.log.database import DETAILS
+from tapedge.inspection.log.records import Grid, Job, Status
 from tapedge.inspection.loop import Inspection
-from tapedge.inspection.records import Grid, Job, Status
-from tapedge.inspection.reference import REFERENCE_FRAMING, fit_reference
 from tapedge.inspection.scan import Lattice
-from tapedge.inspection.tapper import Tapper
+from tapedge.inspection.sources.tapper import Tapper
 from tapedge.rig.buttons import Command
 from tapedge.rig.rig import Rig
 from tapedge.rig.signals import HOLD_S, Fault

@@ -11,9 +11,9 @@ from platformdirs import user_data_path
 from tapedge.errors import DataError
 from tapedge.graph.card import Card
 from tapedge.graph.modelfile import read_model_bytes
-from tapedge.inspection.judge import Judge, load_judge
-from tapedge.inspection.records import JudgeInfo
-from tapedge.inspection.reference import list_references, load_reference
+from tapedge.inspection.judging.judge import Judge, load_judge
+from tapedge.inspection.judging.reference import list_references, load_reference
+from tapedge.inspection.log.records import JudgeInfo
 from tapedge.taps.tap import Framing, Tap
 
 MODEL_SUFFIXES = (".tflite", ".onnx", ".npz")

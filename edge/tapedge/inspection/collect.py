@@ -7,10 +7,10 @@ from pathlib import Path
 from tapedge.errors import RigError
 from tapedge.graph.card import Equipment
 from tapedge.inspection.display import say, say_fault
-from tapedge.inspection.judge import Check, Judge
-from tapedge.inspection.records import Clip
-from tapedge.inspection.tapper import Tapper
-from tapedge.inspection.verdict import MISSED, Verdict
+from tapedge.inspection.judging.judge import Check, Judge
+from tapedge.inspection.judging.verdict import MISSED, Verdict
+from tapedge.inspection.log.records import Clip
+from tapedge.inspection.sources.tapper import Tapper
 from tapedge.rig.rig import open_rig
 from tapedge.rig.settings import load_settings
 from tapedge.rig.signals import RISING, SHORT

@@ -7,8 +7,8 @@ from collections import Counter
 
 import typer
 
-from tapedge.inspection.records import Entry
-from tapedge.inspection.verdict import Verdict
+from tapedge.inspection.judging.verdict import Verdict
+from tapedge.inspection.log.records import Entry
 from tapedge.rig.signals import Fault
 
 COLOURS = {"pass": "green", "match": "cyan", "defect": "red", "unsure": "yellow", "retap": "magenta"}

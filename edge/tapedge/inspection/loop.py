@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tapedge.inspection.choice import Chosen
-from tapedge.inspection.clerk import Clerk
-from tapedge.inspection.judge import Judge
-from tapedge.inspection.records import Entry, Event, EventKind, Job, JudgeInfo, Position
+from tapedge.inspection.judging.judge import Judge
+from tapedge.inspection.judging.verdict import MISSED, Judgement, Verdict, decide_spot
+from tapedge.inspection.log.clerk import Clerk
+from tapedge.inspection.log.records import Entry, Event, EventKind, Job, JudgeInfo, Position
 from tapedge.inspection.scan import Scan
-from tapedge.inspection.source import Heard, Source
-from tapedge.inspection.verdict import MISSED, Judgement, Verdict, decide_spot
+from tapedge.inspection.sources.source import Heard, Source
 
 
 class Inspection:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Event, JudgeInfo
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Event, JudgeInfo
 from tapedge.report.drawing import summary
 from tapedge.report.indications import Comparison, compare
 from tapedge.report.survey import STATES, UNSURE, Chart, Survey, count_states

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tapedge.errors import DataError
-from tapedge.inspection.records import Clip, Entry, Position, Status
+from tapedge.inspection.log.records import Clip, Entry, Position, Status
 from tapedge.report.content import Report
 from tapedge.report.drawing import number
 from tapedge.report.markup import render

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.inspection.records import Clip
+from tapedge.inspection.log.records import Clip
 from tapedge.taps.spectrum import decibels
 
 _BEFORE_S, _WAVEFORM_S, _SPECTRUM_S = 0.001, 0.02, 0.04

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tapedge.arrays import Array
 from tapedge.errors import DataError
-from tapedge.inspection.judge import Judge, load_judge
-from tapedge.inspection.log import Log
-from tapedge.inspection.log_data import job_equipment, spot_recordings, spots_of
-from tapedge.inspection.records import Entry, Job
+from tapedge.inspection.judging.judge import Judge, load_judge
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.dataset import job_equipment, spot_recordings, spots_of
+from tapedge.inspection.log.records import Entry, Job
 from tapedge.report.survey import STATES, Survey
 
 

@@ -16,10 +16,10 @@ from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
 from tapedge.errors import SettingsError, TapedgeError
-from tapedge.inspection import review
 from tapedge.inspection.choice import available_judges
-from tapedge.inspection.log import DETAILS, Action, Log
-from tapedge.inspection.records import Grid
+from tapedge.inspection.log import review
+from tapedge.inspection.log.database import DETAILS, Action, Log
+from tapedge.inspection.log.records import Grid
 from tapedge.inspection.scan import Lattice
 from tapedge.report.access import address_of, guard, token_for
 from tapedge.report.content import Report

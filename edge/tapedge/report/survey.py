@@ -10,8 +10,8 @@ from itertools import compress, islice
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.inspection.log import Log
-from tapedge.inspection.records import Entry, Event, Job
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Entry, Event, Job
 from tapedge.inspection.scan import Lattice
 from tapedge.report.indications import Indication, find_indications
 

@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tapedge.inspection.display import printable
-from tapedge.inspection.log import Log
+from tapedge.inspection.log.database import Log
 from tapedge.report.drawing import COLOURS, MEANINGS, largest, number, shrink, summary
 from tapedge.report.indications import Indication
 from tapedge.report.survey import STATES, Survey

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tapedge.errors import DataError, SettingsError
 from tapedge.files import check_output, write_atomically
-from tapedge.inspection.log import Log
+from tapedge.inspection.log.database import Log
 from tapedge.report.content import Report
 from tapedge.report.markup import render
 from tapedge.report.survey import Survey
@@ -62,7 +62,7 @@ def write_data(
 
     margin_mm: taps this close to an outline are dropped; by default, those in the cells that it crosses.
     """
-    from tapedge.inspection.log_data import job_equipment, label_from_outlines, recordings
+    from tapedge.inspection.log.dataset import job_equipment, label_from_outlines, recordings
     from tapedge.taps.collection import add_recordings
     from tapedge.taps.equipment import note_equipment
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from tapedge.errors import RigError
 from tapedge.graph.card import Equipment
-from tapedge.inspection.records import Position
+from tapedge.inspection.log.records import Position
 from tapedge.rig import system
 from tapedge.rig.buttons import Button
 from tapedge.rig.coil import Coil

@@ -4,7 +4,7 @@ import numpy as np
 import soxr
 
 from tapedge.arrays import Floats
-from tapedge.inspection.records import Grid, Position
+from tapedge.inspection.log.records import Grid, Position
 from tapedge.rig.simulator import PANEL_MM, SAMPLE_RATE, SOUND, Panel
 
 

@@ -70,7 +70,7 @@ def recordings_of(data: Data, problems: list[str] | None = None) -> Sequence[Rec
     if not isinstance(data, Path):
         return data
     if is_log(data):
-        from tapedge.inspection.log_data import recordings
+        from tapedge.inspection.log.dataset import recordings
 
         return recordings(data)
     if data.suffix.lower() != ".csv":

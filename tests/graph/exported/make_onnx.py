@@ -10,7 +10,7 @@ import onnx
 import torch
 
 from support.torch_habits import HABITS, INPUTS, build
-from tapedge_bench.zoo import export_int8
+from tapedge_bench.engine.zoo import export_int8
 
 # isort: split
 # Importing tapedge first turns ONNX Runtime's telemetry off.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tapedge_bench.zoo_keras import convert, layers, normalised
+from tapedge_bench.engine.zoo_keras import convert, layers, normalised
 
 rng = np.random.default_rng(0)
 ops = tf.keras.ops

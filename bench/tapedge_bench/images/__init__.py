@@ -1,0 +1,1 @@
+"""The image classifier against the weld paper's peers."""

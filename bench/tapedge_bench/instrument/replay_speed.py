@@ -1,0 +1,61 @@
+"""Times `tapedge run --input`, launch included, on long recordings of simulated taps.
+
+python -m tapedge_bench.instrument.replay_speed
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+import wave
+from pathlib import Path
+
+import typer
+
+from tapedge.rig.simulator import SAMPLE_RATE
+from tapedge.rig.simulator_demo import DemoPanel
+from tapedge_bench.timing import peak_resident_mb
+
+PIECE_S = 10
+
+
+def write_recording(path: Path, seconds: int, taps_a_second: int) -> None:
+    panel = DemoPanel()
+    piece = panel.ambient(PIECE_S * SAMPLE_RATE)
+    for start in range(SAMPLE_RATE // 100, len(piece), SAMPLE_RATE // taps_a_second):
+        sound = panel.strike(None)
+        piece[start : start + len(sound)] += sound
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        for _ in range(seconds // PIECE_S):
+            file.writeframes((piece * 32767).astype("<i2").tobytes())
+
+
+def replay(model: Path, recording: Path, *options: str) -> tuple[float, float, int, list[float]]:
+    """Seconds to the first verdict and to the end, the taps, and the peak memory at every hundredth."""
+    command = [sys.executable, "-m", "tapedge", "run", f"--model={model}", f"--input={recording}", "--json"]
+    start, first_s, taps, peaks_mb = time.perf_counter(), 0.0, 0, []
+    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+        for taps, _ in enumerate(run.stdout or (), 1):
+            first_s = first_s or time.perf_counter() - start
+            if taps % 100 == 50:
+                peaks_mb.append(peak_resident_mb(run.pid))
+    if run.returncode:
+        sys.exit(f"{' '.join(command)} failed.")
+    return first_s, time.perf_counter() - start, taps, peaks_mb
+
+
+def main(model: Path = Path("densenet_int8.tflite")) -> None:
+    with tempfile.TemporaryDirectory(prefix="tapedge-") as folder:
+        for seconds, taps_a_second in ((3600, 1), (600, 10)):
+            write_recording(recording := Path(folder, "taps.wav"), seconds, taps_a_second)
+            replay(model, recording, "--taps=1")  # fills the compiler's cache
+            first_s, total_s, taps, peaks_mb = replay(model, recording)
+            print(
+                f"{seconds // 60} minutes, {taps:,} taps: {seconds / total_s:,.0f} x real time; first "
+                f"verdict after {first_s:.2f} s; peak {peaks_mb[0]:.0f} MB early, {peaks_mb[-1]:.0f} MB late"
+            )
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,1 @@
+"""How well and how fast tap models learn, against the coin-tap paper's tables."""

@@ -1,0 +1,1 @@
+"""Bad taps against the verdict rules, and what judging costs."""

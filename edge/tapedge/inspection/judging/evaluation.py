@@ -1,0 +1,133 @@
+"""Judges labelled data with a model, and words the result."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from multiprocessing import Pool
+from pathlib import Path
+from typing import Any
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from tapedge.errors import DataError, ModelError
+from tapedge.graph.card_file import read_card
+from tapedge.inspection.judging.judge import load_judge
+from tapedge.inspection.judging.tally import Tally
+from tapedge.inspection.judging.verdict import Judgement, Verdict
+from tapedge.taps.dataset import Recording, read_taps, recordings_of
+from tapedge.taps.table import holds_images, read_table, report_problems
+from tapedge.taps.tapset import targets_of
+
+BATCH = 2000
+RATE_NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "false_pass_rate": "Defects passed",
+    "sound_pass_rate": "Sound passed",
+    "false_call_rate": "False calls",
+    "undecided_rate": "Undecided",
+}
+
+
+def evaluate(model: Path, data: Path, backend: str, problems: list[str], processes: int = 1) -> Tally:
+    """Judges every labelled example. Files that cannot be used are added to `problems` and left out."""
+    card = read_card(model)
+    if card is None:
+        raise ModelError(f"{model} has no card to name its classes; give it one with `tapedge calibrate`.")
+    tally = Tally(card)
+    if card.kind == "images":
+        _add_images(tally, model, data, problems)
+    else:
+        _add_taps(tally, model, data, backend, problems, processes)
+    if not tally.count:
+        report_problems(problems)
+        raise DataError(f"Nothing in {data} has a label.")
+    return tally
+
+
+def _add_taps(
+    tally: Tally, model: Path, data: Path, backend: str, problems: list[str], processes: int
+) -> None:
+    recordings = [recording for recording in recordings_of(data, problems) if recording.label]
+    labels = sorted({recording.label for recording in recordings})
+    truth = dict(zip(labels, targets_of(labels, tally.card.classes).tolist(), strict=True))
+    batches = [recordings[start : start + BATCH] for start in range(0, len(recordings), BATCH)]
+    work = partial(_judge_batch, model, backend)
+    with ExitStack() as stack:
+        results: Iterator[tuple[list[tuple[str, str, Judgement]], list[str]]]
+        if min(processes, len(batches)) > 1 and not callable(recordings[0].samples):  # A log is read here.
+            results = stack.enter_context(Pool(min(processes, len(batches)))).imap(work, batches)
+        else:
+            results = map(work, batches)
+        for judged, failed in results:
+            problems += failed
+            for label, group, judgement in judged:
+                tally.add(truth[label], judgement, group)
+
+
+def _judge_batch(
+    model: Path, backend: str, recordings: list[Recording]
+) -> tuple[list[tuple[str, str, Judgement]], list[str]]:
+    """Each tap's label, group and judgement, and the problems met."""
+    judge, problems = load_judge(model, backend), list[str]()
+    judged = [
+        (recording.label, recording.specimen or recording.source, judge.judge(tap))
+        for recording, tap in read_taps(recordings, judge.framing, problems)
+    ]
+    return judged, problems
+
+
+def _add_images(tally: Tally, model: Path, data: Path, problems: list[str]) -> None:
+    from tapedge.images.judge import load_image_judge
+
+    judge, rows = load_image_judge(model), read_table(data, problems)
+    if not holds_images(rows):
+        raise DataError(f"{model} judges images, but {data} holds recordings.")
+    rows = [row for row in rows if row.label]
+    for row, truth in zip(rows, targets_of([row.label for row in rows], judge.card.classes), strict=True):
+        try:
+            tally.add(truth, judge.judge_file(row.file), row.specimen)
+        except DataError as error:
+            problems.append(f"{row.where}: {error}")
+
+
+def summary_of(tally: Tally) -> dict[str, Any]:
+    """For JSON. `confusion` has a row for each true class and a column for each top class."""
+    rates, (balanced, interval) = tally.rates(), tally.balanced_accuracy()
+    return {
+        "count": tally.count,
+        **{name: rate.value for name, rate in rates.items()},
+        "balanced_accuracy": balanced,
+        "intervals": {name: rate.interval for name, rate in rates.items()} | {"balanced_accuracy": interval},
+        "classes": tally.card.classes,
+        "confusion": tally.confusion.tolist(),
+        "verdicts": dict(zip(tally.card.classes, tally.verdicts, strict=True)),
+        "undecided_reasons": dict(tally.reasons.most_common()),
+    }
+
+
+def tables_of(tally: Tally) -> Group:
+    """For a terminal."""
+    summary, classes = summary_of(tally), tally.card.classes
+    rates = _table(f"{tally.count:,} {tally.card.examples}", "rate", "95 % interval")
+    for name, words in RATE_NAMES.items():
+        if summary[name] is not None and (tally.card.sound or "pass" not in name):
+            low, high = summary["intervals"][name]
+            rates.add_row(words, f"{summary[name]:.2%}", f"{low:.2%} to {high:.2%}")
+    confusion = _table("label \\ top class", *classes)
+    verdicts = _table("label \\ verdict", *Verdict)
+    for name, tops, counts in zip(classes, summary["confusion"], tally.verdicts, strict=True):
+        confusion.add_row(Text(name), *(f"{count:,}" for count in tops))
+        verdicts.add_row(Text(name), *(f"{counts[verdict]:,}" for verdict in Verdict))
+    reasons = [Text(f"{count:,} undecided: {reason}") for reason, count in tally.reasons.most_common()]
+    return Group(rates, "", confusion, "", verdicts, *([""] if reasons else []), *reasons)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(Text(first), overflow="fold")
+    for heading in others:
+        table.add_column(Text(heading), justify="right", overflow="fold")
+    return table

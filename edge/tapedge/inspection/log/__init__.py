@@ -1,0 +1,1 @@
+"""The inspection log: what it holds, its file, and those who write and read it."""

@@ -1,0 +1,1 @@
+"""Where the loop's taps come from: a live rig or recordings."""

@@ -1,0 +1,265 @@
+"""A live rig at work: when to strike, which sound belongs to the strike, and what stops the coil."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tapedge.inspection.log.records import Position
+from tapedge.inspection.sources.ear import Ear
+from tapedge.inspection.sources.source import Heard
+from tapedge.inspection.sources.tape import AFTER_S, Tape
+from tapedge.rig.buttons import Command, Menu
+from tapedge.rig.microphone import Block
+from tapedge.rig.rig import Rig
+from tapedge.rig.signals import BEEPS, SHORT, Fault
+from tapedge.taps.detector import REBOUND_S
+from tapedge.taps.tap import Framing, Tap
+
+COIL_HOLDOFF_S = 0.05
+STEADY_AFTER_S = 0.4  # a shorter press is one tap
+SILENCE_S = 1.0
+SLACK_S = 0.006  # a block of audio
+IMMINENT_S = 4 * SLACK_S  # blocks may come several at once
+ALARM_S = 2.7
+PASSING_FAULTS = (Fault.OVERFLOW, Fault.LATE)
+"""Over at once, but shown until the next press of the trigger, or the next tap by hand."""
+
+
+@dataclass(frozen=True)
+class _Strike:
+    ear_s: float
+    struck: float
+
+
+class Tapper:
+    """`on_fault` hears of each fault with its cause, and again with None when it is over.
+
+    After any fault, and whenever `armed` has been off, the coil waits for a new press of the trigger.
+    """
+
+    def __init__(self, rig: Rig, framing: Framing, on_fault: Callable[[Fault, str | None], None]) -> None:
+        self.rig, self.framing, self.on_fault = rig, framing, on_fault
+        self.armed = False
+        self.position: Position | None = None
+        self.wait_for_beeps = False
+        self.faults: dict[Fault, str] = {}
+        self.command: Command | None = None
+        self.tape = Tape(framing.rate_hz)
+        self._menu = rig.button and Menu(rig.button, lambda: rig.signals.beep(SHORT))
+        self._ear: Ear | None = None
+        self._strike: _Strike | None = None
+        self._owed_since: float | None = None
+        self._pressed = self._fresh = False
+        self._started = self._due = rig.clock()
+        self._origin_s = self._deaf_until_s = self._rebounds_until_s = 0.0
+
+    @property
+    def ended(self) -> bool:
+        return self.rig.stop.is_set()
+
+    @property
+    def ready(self) -> bool:
+        return self._ear is not None and self._ear.ready
+
+    @property
+    def striking(self) -> bool:
+        """A strike has been made and not yet heard."""
+        return self._strike is not None
+
+    @property
+    def imminent(self) -> bool:
+        ear = self._ear
+        if self.rig.simulated or not (ear and ear.pending_s and self._fresh) or self.rig.microphone.behind():
+            return False
+        return ear.pending_s + ear.lag_s - ear.searched_s <= IMMINENT_S
+
+    def restart(self, framing: Framing) -> None:
+        """Listen afresh, after the loop has been away."""
+        self.tape.cut_short()
+        while self.rig.microphone.behind():
+            self.rig.microphone.read()
+        self.framing, self._ear, self._strike, self._owed_since = framing, None, None, None
+        self.forget_trigger()
+
+    def step(self) -> Heard | None:
+        self.rig.watchdog.feed()
+        self._read_buttons()
+        if self._strike_is_due():
+            self._fire()
+        block = self.rig.microphone.read()
+        self._fresh = block is not None
+        if trouble := self.rig.microphone.trouble:
+            self.fail(Fault.UNPLUGGED, trouble)
+            heard = self._heard(None, time.perf_counter()) if self._strike else None
+            self.restart(self.framing)
+        else:
+            heard = self._hear(block) if block else None
+        self._check_deadline()
+        self.rig.signals.update()
+        return heard
+
+    def objection(self) -> str | None:
+        self._check_deadline()
+        self._owed_since = None
+        return next(iter(self.faults.values()), None)
+
+    def show(self, verdict: str) -> None:
+        self.rig.signals.show(verdict)
+        self.beep(BEEPS.get(verdict, ()))
+
+    def beep(self, lengths_s: tuple[float, ...]) -> None:
+        """Once the tap's clip is complete, so that the buzzer is not in it."""
+        self.rig.signals.beep(lengths_s, AFTER_S)
+
+    def fail(self, fault: Fault, cause: str) -> None:
+        self.forget_trigger()
+        if fault not in self.faults:
+            self.faults[fault] = cause
+            self._show_fault()
+            self.on_fault(fault, cause)
+
+    def recover(self, *faults: Fault) -> None:
+        for fault in faults:
+            if self.faults.pop(fault, None):
+                self._show_fault()
+                self.on_fault(fault, None)
+
+    def alarm(self, cause: str) -> None:
+        """The run cannot go on. Show that once, since the lights go out with it."""
+        self.fail(Fault.WORKER, cause)
+        until = time.monotonic() + ALARM_S
+        while self.rig.button and time.monotonic() < until and not self.ended:
+            time.sleep(0.02)
+            self.rig.watchdog.feed()
+            self.rig.signals.update()
+
+    def idle(self, until: float = 0.0) -> None:
+        """Without striking or judging, until the last clip is complete and the rig's clock reads `until`."""
+        self.armed = False
+        while not self.ended and (self.tape.busy or self.rig.clock() < until):
+            self.step()
+        self.tape.cut_short()
+
+    def _show_fault(self) -> None:
+        self.rig.signals.show_fault(max(self.faults, key=lambda fault: fault.value, default=None))
+
+    def forget_trigger(self) -> None:
+        self._pressed = False
+        if self.rig.trigger:
+            self.rig.trigger.forget()
+
+    def _read_buttons(self) -> None:
+        if self.rig.trigger and self.rig.trigger.poll():
+            self.recover(*PASSING_FAULTS)
+            self._pressed = True
+        if self.faults or not self.armed:
+            self.forget_trigger()
+        if self._menu and (command := self._menu.poll()):
+            self.command = command
+            if command is Command.SHUT_DOWN:
+                self.rig.stop.set()
+
+    def _steady(self) -> bool:
+        return self.rig.trigger is None or (self.rig.trigger.held_s or 0) >= STEADY_AFTER_S
+
+    def _period_s(self) -> float:
+        """Long enough for the latest sound that counts to be judged, and for the coil to rest."""
+        assert self.rig.coil and self._ear
+        strike = self.rig.settings.strike
+        longest_s = strike.max_delay_ms / 1000 + self._ear.lag_s + SLACK_S
+        return max(1 / strike.rate_hz, self.rig.coil.min_interval_s, longest_s)
+
+    def _strike_is_due(self) -> bool:
+        rig = self.rig
+        if not (rig.coil and self.armed and (self._pressed or self._steady())) or self.faults or self.ended:
+            return False
+        hearing = self.ready and self._fresh and not rig.microphone.behind() and not self._strike
+        beeping = rig.clock() < rig.signals.quiet_at if self.wait_for_beeps else rig.signals.noisy
+        return hearing and not beeping and rig.coil.rested and rig.clock() + 1e-9 >= self._due
+
+    def _fire(self) -> None:
+        assert self.rig.coil and self._ear
+        self.rig.signals.hush()
+        self.rig.signals.show(None)
+        self.rig.aim(self.position)
+        now = self.rig.clock()
+        self._strike = _Strike(self._ear.recorded_s, time.perf_counter())
+        self.rig.coil.fire()
+        self.tape.cut_short()
+        # Strikes fall on the edges of blocks; keeping to the beat stops that from lowering the rate.
+        self._due = (self._due if now - self._due < 2 * SLACK_S else now) + self._period_s()
+        self._owed_since, self._pressed = now, False
+
+    def _check_deadline(self) -> None:
+        if self._owed_since is None or self.rig.trigger is None or self._ear is None:
+            return
+        waited_s = self.rig.clock() - self._owed_since
+        if (self._pressed or self._steady()) and waited_s > self._period_s():
+            cause = f"The verdict was still owed {waited_s * 1000:.0f} ms after its strike"
+            self.fail(Fault.LATE, f"{cause}: {self._hold_up()}.")
+
+    def _hold_up(self) -> str:
+        if self.rig.microphone.behind():
+            return "the processor was busy"
+        return "the audio came late" if self._strike else "judging ended too late"
+
+    def _hear(self, block: Block) -> Heard | None:
+        rig = self.rig
+        if self._ear is None:
+            holdoff_s = COIL_HOLDOFF_S if rig.coil else REBOUND_S
+            self._ear = Ear(self.framing, block.rate_hz, holdoff_s, simulated=rig.simulated)
+            self.tape, self._deaf_until_s, self._rebounds_until_s = self._ear.tape, 0.0, 0.0
+            self._origin_s = max(rig.clock() - self._started - len(block.samples) / block.rate_hz, 0)
+            self.recover(Fault.UNPLUGGED)
+        ear = self._ear
+        taps = ear.feed(block)
+        if ear.silent_s >= SILENCE_S:
+            self.fail(
+                Fault.SILENT, "The microphone is silent: check its power, its cable and its mute switch."
+            )
+        elif ear.ready and not ear.silent_s:
+            self.recover(Fault.SILENT)
+        if block.after_gap and ear.ready:
+            self.fail(Fault.OVERFLOW, "The microphone's buffer overflowed, and samples were lost.")
+        return (self._sound_of_strike if rig.coil else self._sound_of_hand)(ear, taps, block)
+
+    def _sound_of_hand(self, ear: Ear, taps: list[Tap], block: Block) -> Heard | None:
+        if self.rig.signals.noisy:
+            self._deaf_until_s = ear.recorded_s
+        onset_s = ear.pending_s or 0
+        if onset_s > max(self._deaf_until_s, self._rebounds_until_s) and not block.after_gap:
+            self._rebounds_until_s = onset_s + REBOUND_S
+            self.recover(*PASSING_FAULTS)
+            self.rig.signals.hush()
+            self.rig.signals.show(None)
+        taps = [tap for tap in taps if self.armed and tap.time_s > self._deaf_until_s]
+        return self._heard(taps[0], block.arrived) if taps else None
+
+    def _sound_of_strike(self, ear: Ear, taps: list[Tap], block: Block) -> Heard | None:
+        if not (strike := self._strike):
+            return None
+        latest_s = strike.ear_s + self.rig.settings.strike.max_delay_ms / 1000
+        for tap in taps:
+            if strike.ear_s <= tap.time_s <= latest_s:
+                return self._heard(tap, block.arrived)
+        # An onset just past the limit may yet be moved before it; but one in time would be a tap by `lag_s`.
+        nothing_near = min(ear.searched_s, ear.pending_s or math.inf) > latest_s + SLACK_S
+        if nothing_near or ear.recorded_s >= latest_s + ear.lag_s:
+            return self._heard(None, block.arrived)
+        return None
+
+    def _heard(self, tap: Tap | None, arrived: float) -> Heard:
+        """`tap` answers the strike, if one was made; None means that it made no sound."""
+        strike, self._strike = self._strike, None
+        strike_s = strike.ear_s if strike else 0.0
+        ear_s = tap.time_s if tap else strike_s
+        return Heard(
+            tap,
+            source="simulated" if self.rig.simulated else "microphone",
+            time_s=self._origin_s + ear_s,
+            onset=round(ear_s * self.tape.rate_hz),
+            arrived=arrived,
+            struck=strike.struck if strike and not self.rig.simulated else None,
+            delay_s=ear_s - strike_s if strike and tap else None,
+        )

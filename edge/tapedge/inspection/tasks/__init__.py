@@ -1,0 +1,1 @@
+"""What the instrument's commands do, once their options are parsed."""

@@ -1,0 +1,39 @@
+"""`tapedge record`: good live taps into a folder of DATA, each saved as it is made."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from tapedge.inspection.collect import open_collector
+from tapedge.inspection.display import say
+from tapedge.inspection.log.records import Clip
+from tapedge.taps.collection import add_recordings
+from tapedge.taps.dataset import Recording
+from tapedge.taps.equipment import note_equipment
+from tapedge.taps.tap import Framing
+
+
+def record_taps(
+    folder: Path, label: str, specimen: str, count: int, *, rig: str | None, settings: Path | None
+) -> str:
+    """One call is one spot, so that validation never splits its near copies. Returns a summary."""
+    spot, saved = f"spot-{secrets.token_hex(4)}", 0
+
+    def keep(clip: Clip) -> None:
+        nonlocal saved
+        where = f"{label} {specimen}"
+        tap = Recording(
+            where, label, specimen, None, spot, collector.simulated, clip.samples, clip.sample_rate
+        )
+        add_recordings(folder, [tap])
+        saved += 1
+
+    with open_collector(Framing(), rig, settings) as collector:
+        table = add_recordings(folder, [])
+        if changes := note_equipment(folder, collector.equipment):
+            say(f"The equipment differs from that of the folder's other taps: {'; '.join(changes)}.")
+        with suppress(KeyboardInterrupt):
+            collector.collect(
+                f"Tap one spot of {specimen} ({label}) {count} times. Ctrl-C ends.", count, keep
+            )
+    return f"Added {saved} taps to {table}."

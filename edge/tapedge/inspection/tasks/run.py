@@ -1,0 +1,77 @@
+"""What every `tapedge run` has, whatever its source: options, a judge, a log and a display."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tapedge.errors import SettingsError
+from tapedge.inspection import choice
+from tapedge.inspection.display import Display
+from tapedge.inspection.log.clerk import Clerk
+from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.records import Job, JudgeInfo
+from tapedge.inspection.loop import Inspection
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The command's options. job: its details and its grid. page: where to serve it, as (host, port)."""
+
+    model: Path | None = None
+    reference: str | None = None
+    inputs: Sequence[Path] = ()
+    rig: str | None = None
+    taps: int | None = None
+    log: Path | None = None
+    backend: str = "auto"
+    as_json: bool = False
+    taps_a_spot: int = 1
+    job: Job = field(default_factory=Job)
+    resume: bool = False
+    checks: bool = False
+    rate_hz: float | None = None
+    page: tuple[str, int] | None = None
+    settings: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.model and self.reference:
+            raise SettingsError("Give --model or --reference, not both.")
+
+
+def choose(options: RunOptions) -> choice.Chosen:
+    if options.model:
+        return choice.choose_model(options.model, options.backend)
+    return choice.choose_reference(options.reference)
+
+
+def heading_of(info: JudgeInfo, backend: str) -> str:
+    if info.kind == "model":
+        return f"Model {info.name}, on the {backend} back end."
+    rate = (info.card["measured"] or {}).get("false_call_rate")
+    calls = "" if rate is None else f" Leaving a spot out, it called {rate:.0%} of good taps defects."
+    return f"Reference {info.name}; a deviation (dev.) of 1 is its limit.{calls}"
+
+
+@contextmanager
+def open_inspection(
+    options: RunOptions, display: Display, log: Log | None, template: Job, *, live: bool = False
+) -> Iterator[Inspection]:
+    with closing(Clerk(log, display.show, live=live)) as clerk:
+        inspection = Inspection(clerk, template, options.taps_a_spot, options.taps)
+        yield inspection
+        if not clerk.trouble and (inspection.scan is None or inspection.scan_is_complete):
+            inspection.end_job()
+
+
+def open_log(stack: ExitStack, path: Path | None) -> Log | None:
+    return stack.enter_context(Log(path, record=True)) if path else None
+
+
+def show_maps(log: Path, jobs: Sequence[Job]) -> None:
+    from rich.console import Console
+
+    from tapedge.report.terminal import show_map
+
+    for job in jobs:
+        show_map(log, job.id, Console())
