@@ -30,7 +30,7 @@ def test_labels_never_come_from_the_tested_area():
 
 def test_table_iv_has_every_method(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(transfer, "SHARES", (0, 0.1))
-    monkeypatch.setattr("tapedge_training.transfer.BATCH", 4)
+    monkeypatch.setattr("tapedge_training.adapt.weights.BATCH", 4)
     transfer.main([add_recordings(tmp_path, specimens())], seeds=1, steps=1, source_steps=2)
     mean = capsys.readouterr().out.split("\n\n")[0]
     assert all(name in mean for name in ("SVM", "TCA", "JDA", "CORAL", "MMD + pseudo-labels", "teach"))

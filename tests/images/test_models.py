@@ -11,7 +11,7 @@ from support.textures import BLURS, texture, write_set
 from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.graph.card_file import read_card, with_card
 from tapedge.images.judge import load_image_judge
-from tapedge_training.images import train_images
+from tapedge_training.train.images import train_images
 
 
 @pytest.fixture(scope="module")

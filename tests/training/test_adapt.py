@@ -16,10 +16,10 @@ from tapedge.inspection.log.records import Clip, Entry, Job, JudgeInfo
 from tapedge.taps.collection import add_recordings
 from tapedge.taps.dataset import Recording
 from tapedge.taps.tap import Tap
-from tapedge_training.adapt import adapt_model
+from tapedge_training.adapt.command import adapt_model
+from tapedge_training.adapt.weights import mmd, pseudo_label_weight
 from tapedge_training.job import AdaptOptions, TrainOptions
-from tapedge_training.train import train_model
-from tapedge_training.transfer import mmd, pseudo_label_weight
+from tapedge_training.train.command import train_model
 
 
 def recordings(sound, cracked, seed, new=True, labelled=0):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tapedge.engine.compiler.target import host
-from tapedge_training import dense_kernels
-from tapedge_training.dense_block import DenseBlock
+from tapedge_training.networks import dense_kernels
+from tapedge_training.networks.dense_block import DenseBlock
 
 
 @pytest.fixture(scope="module", params=["this CPU", "its narrowest vectors"], autouse=True)

@@ -15,8 +15,8 @@ from tapedge_export.kelm import write_kelm
 from tapedge_export.network import stock_outputs
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
-from tapedge_training.authors import load_authors_densenet
-from tapedge_training.to_graph import to_graph
+from tapedge_training.authors.densenet import load_authors_densenet
+from tapedge_training.networks.to_graph import to_graph
 
 DRAFT = Card(classes=("sound", "cracked"), sound=("sound",), framing=WHOLE)
 

@@ -7,10 +7,10 @@ from tapedge.errors import SettingsError, UnsupportedError
 from tapedge.graph import form, interpreter
 from tapedge.graph.read import read_graph
 from tapedge_export.fidelity import sqnr_db
-from tapedge_training.authors import load_authors_densenet
-from tapedge_training.from_graph import from_graph
-from tapedge_training.networks import ARCHITECTURES, build_network
-from tapedge_training.to_graph import to_graph
+from tapedge_training.authors.densenet import load_authors_densenet
+from tapedge_training.networks.architectures import ARCHITECTURES, build_network
+from tapedge_training.networks.from_graph import from_graph
+from tapedge_training.networks.to_graph import to_graph
 
 
 def logits(network, inputs):

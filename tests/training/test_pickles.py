@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from tapedge.errors import DataError, ModelError
-from tapedge_training import checkpoint
-from tapedge_training.checkpoint import read_checkpoint
-from tapedge_training.pickles import load_pickle
+from tapedge_training.authors import checkpoint
+from tapedge_training.authors.checkpoint import read_checkpoint
+from tapedge_training.authors.pickles import load_pickle
 
 
 class MakesFolder:

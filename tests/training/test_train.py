@@ -13,8 +13,9 @@ from support.recordings import knock, knocks, write_table
 from tapedge.errors import DataError
 from tapedge.graph.card_file import read_card
 from tapedge.taps.dataset import recordings_of
-from tapedge_training import network_model, trainer
-from tapedge_training.network_model import Trial, cheapest_of_the_best
+from tapedge_training.optimise import trainer
+from tapedge_training.train import network as network_model
+from tapedge_training.train.network import Trial, cheapest_of_the_best
 
 QUICK = ("--arch", "ticnn", "--steps", 50, "--folds", 2)
 

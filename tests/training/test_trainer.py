@@ -7,9 +7,9 @@ import torch
 
 from support.recordings import knocks
 from tapedge.errors import ModelError
-from tapedge_training.augment import SHIFT_SAMPLES, augment
-from tapedge_training.recipes import Recipe, choose_recipe
-from tapedge_training.trainer import Examples, Run, predict, train_network
+from tapedge_training.optimise.augment import SHIFT_SAMPLES, augment
+from tapedge_training.optimise.recipes import Recipe, choose_recipe
+from tapedge_training.optimise.trainer import Examples, Run, predict, train_network
 
 
 def examples(seed=0, window=256):

@@ -10,7 +10,7 @@ from tapedge.graph.modelfile import BUNDLED
 from tapedge.rig.simulator import CLASSES, SOUND
 from tapedge.rig.simulator_data import panels, recordings
 from tapedge_training.job import TrainOptions
-from tapedge_training.train import train_model
+from tapedge_training.train.command import train_model
 
 NAME = "densenet_int8.tflite"
 FIRST_SEED = 1000  # the demo, the tests and the benchmarks use panels with lower seeds

@@ -23,7 +23,7 @@ from tapedge.taps.tap import scale_windows
 from tapedge_calibration.calibrate import Options, calibrated, draft_input, name_outputs
 from tapedge_export.kelm import export_kelm
 from tapedge_export.network import export_network, float_outputs, writer_for
-from tapedge_training.checkpoint import is_checkpoint
+from tapedge_training.authors.checkpoint import is_checkpoint
 
 MOST_TAPS = 20_000
 """A larger set is thinned evenly."""
@@ -83,8 +83,8 @@ def _is_kelm(model: Path) -> bool:
 
 def _read_network(model: Path) -> tuple[Graph, Card | None]:
     if is_checkpoint(model):
-        from tapedge_training.authors import authors_card, load_authors_densenet
-        from tapedge_training.to_graph import to_graph
+        from tapedge_training.authors.densenet import authors_card, load_authors_densenet
+        from tapedge_training.networks.to_graph import to_graph
 
         graph, card = to_graph(load_authors_densenet(model)), authors_card()
         return graph, card if len(card.classes) == graph.output.size else None

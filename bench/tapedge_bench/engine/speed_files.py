@@ -13,8 +13,8 @@ from tapedge.graph.read import read_graph
 from tapedge.graph.rewrite import rewrite
 from tapedge_calibration.quantise import quantise
 from tapedge_export.network import writer_for
-from tapedge_training.networks import build_network
-from tapedge_training.to_graph import to_graph
+from tapedge_training.networks.architectures import build_network
+from tapedge_training.networks.to_graph import to_graph
 
 
 def main(folder: Path, densenet: Path | None = None, calibration: Path | None = None) -> None:

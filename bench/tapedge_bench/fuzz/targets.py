@@ -26,8 +26,8 @@ from tapedge.graph.read import read_graph
 from tapedge.taps.table import read_table
 from tapedge_bench.engine.guarded import guarded
 from tapedge_bench.fuzz import damage
-from tapedge_training.checkpoint import read_checkpoint
-from tapedge_training.coin_tap_data import recordings
+from tapedge_training.authors.checkpoint import read_checkpoint
+from tapedge_training.authors.data import recordings
 
 MAX_COMPARED_VALUES = 1 << 20
 

@@ -22,7 +22,7 @@ from tapedge.taps.table import report_problems
 from tapedge.taps.tapset import classes_of, targets_of
 from tapedge_calibration.folds import specimen_folds
 from tapedge_training.job import TrainOptions
-from tapedge_training.train import train_model
+from tapedge_training.train.command import train_model
 
 SPOT_TAPS = 3
 COLUMNS = {

@@ -20,9 +20,9 @@ from tapedge.inspection.judging.verdict import GREEN, Verdict
 from tapedge.taps.dataset import Recording, load_taps, read_taps
 from tapedge.taps.tapset import TapSet
 from tapedge_bench.learning.domains import tasks, tested_rows, train_source
-from tapedge_training.adapt import adapt_model
+from tapedge_training.adapt.command import adapt_model
 from tapedge_training.job import AdaptOptions
-from tapedge_training.network_model import CHECKED_TAPS, write_network
+from tapedge_training.train.network import CHECKED_TAPS, write_network
 
 SPARE = 8192
 """Samples kept on each side of a window, so that `adapt` may choose a longer one."""

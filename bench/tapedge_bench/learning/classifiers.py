@@ -20,11 +20,11 @@ from tapedge.taps.tapset import sound_classes
 from tapedge_bench.learning.classical import CLASSIFIERS
 from tapedge_bench.timing import Work, back_to_back, medians
 from tapedge_calibration.quantise import quantise
-from tapedge_training.networks import ARCHITECTURES
-from tapedge_training.progress import showing
-from tapedge_training.recipes import choose_recipe
-from tapedge_training.to_graph import to_graph
-from tapedge_training.trainer import Examples, Run, predict, train_network
+from tapedge_training.networks.architectures import ARCHITECTURES
+from tapedge_training.networks.to_graph import to_graph
+from tapedge_training.optimise.progress import showing
+from tapedge_training.optimise.recipes import choose_recipe
+from tapedge_training.optimise.trainer import Examples, Run, predict, train_network
 from tapedge_training.validation import plan_validation
 
 FOLDS = 3

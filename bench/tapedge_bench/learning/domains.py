@@ -15,9 +15,9 @@ from tapedge.taps.dataset import Recording, choose_framing, load_taps, recording
 from tapedge.taps.tapset import TapSet, sound_classes
 from tapedge_calibration.card import fit_card
 from tapedge_export.teach import turns_of
-from tapedge_training.adapt_start import Start
-from tapedge_training.recipes import Recipe
-from tapedge_training.trainer import SCALING, Examples, Run, predict, train_network
+from tapedge_training.adapt.start import Start
+from tapedge_training.optimise.recipes import Recipe
+from tapedge_training.optimise.trainer import SCALING, Examples, Run, predict, train_network
 from tapedge_training.validation import plan_validation
 
 SIMULATED_PANELS = 3

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 import typer
 
-from tapedge_training import trainer
-from tapedge_training.dense_block import DenseBlock
-from tapedge_training.networks import ARCHITECTURES
-from tapedge_training.recipes import Recipe
+from tapedge_training.networks.architectures import ARCHITECTURES
+from tapedge_training.networks.dense_block import DenseBlock
+from tapedge_training.optimise import trainer
+from tapedge_training.optimise.recipes import Recipe
 
 STEPS = 16
 

@@ -23,10 +23,10 @@ from tapedge_bench.learning.classical_transfer import TRANSFERS
 from tapedge_bench.learning.domains import Task, tasks, tested_rows, train_source
 from tapedge_calibration.tap_kelm import NETWORK, FeatureSet, fit_tap_kelm
 from tapedge_export.teach import turns_of
-from tapedge_training.adapt import spectral_candidates
-from tapedge_training.head_transfer import in_common, matching, rows_of, source_heads, transfer_head
-from tapedge_training.trainer import Run, pooled_features, predict
-from tapedge_training.transfer import Transfer, reestimate_statistics, transfer_network
+from tapedge_training.adapt.command import spectral_candidates
+from tapedge_training.adapt.head import in_common, matching, rows_of, source_heads, transfer_head
+from tapedge_training.adapt.weights import Transfer, reestimate_statistics, transfer_network
+from tapedge_training.optimise.trainer import Run, pooled_features, predict
 from tapedge_training.validation import FOLDS, folds_by_spot, plan_validation
 
 SHARES = (0, 0.02, 0.05, 0.1)

@@ -29,7 +29,7 @@ def adapt(
     sound: SoundOption = None,
 ) -> None:
     """Move a model to a new material, with few labels or none."""
-    from tapedge_training.adapt import adapt_model
+    from tapedge_training.adapt.command import adapt_model
     from tapedge_training.job import AdaptOptions
 
     print(adapt_model(model, source, target, out, AdaptOptions(method, steps, seed, sound)))

@@ -47,7 +47,7 @@ def train(
 ) -> None:
     """Train a model on labelled taps or images, validate it, and write one file with its card."""
     from tapedge_training.job import TrainOptions
-    from tapedge_training.train import train_model
+    from tapedge_training.train.command import train_model
 
     options = TrainOptions(arch, folds, seed, sound, recipe, steps, window, rate, crop, preprocess)
     print(train_model(data, out, options))

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tapedge.arrays import Array
-from tapedge_training.networks import Network
-from tapedge_training.recipes import PAPER
-from tapedge_training.trainer import Examples, Run, device, on_device, optimise
+from tapedge_training.networks.architectures import Network
+from tapedge_training.optimise.recipes import PAPER
+from tapedge_training.optimise.trainer import Examples, Run, device, on_device, optimise
 
 BATCH = 64
 LABELLED_BATCH = 16

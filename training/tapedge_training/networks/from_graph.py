@@ -14,7 +14,7 @@ from tapedge.errors import UnsupportedError
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Node
 from tapedge.graph.rewrite import rewrite
-from tapedge_training.networks import Network
+from tapedge_training.networks.architectures import Network
 
 _AFTER_LOGITS = (form.Softmax, form.Reshape, form.Transpose)
 

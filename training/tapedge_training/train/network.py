@@ -15,12 +15,12 @@ from tapedge_calibration.tap_kelm import TapKelm
 from tapedge_export.network import export_network
 from tapedge_export.onnx import to_onnx
 from tapedge_training.job import Outcome, TrainOptions, float_path, picture_path, resumable
-from tapedge_training.networks import ARCHITECTURES, Network
-from tapedge_training.picture import draw_training
-from tapedge_training.progress import showing
-from tapedge_training.recipes import choose_recipe
-from tapedge_training.to_graph import to_graph
-from tapedge_training.trainer import SCALING, Examples, Run, predict, train_network
+from tapedge_training.networks.architectures import ARCHITECTURES, Network
+from tapedge_training.networks.to_graph import to_graph
+from tapedge_training.optimise.progress import showing
+from tapedge_training.optimise.recipes import choose_recipe
+from tapedge_training.optimise.trainer import SCALING, Examples, Run, predict, train_network
+from tapedge_training.train.picture import draw_training
 from tapedge_training.validation import EQUAL_ERROR, Validation, balanced_error
 
 CHECKED_TAPS = 600

@@ -9,9 +9,9 @@ from torch import nn
 from tapedge.arrays import Floats
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Node, Tensor, Window
-from tapedge_training.dense_block import DenseBlock
-from tapedge_training.from_graph import Filter, Fixed, Norm, Wired
-from tapedge_training.networks import Network, Residual
+from tapedge_training.networks.architectures import Network, Residual
+from tapedge_training.networks.dense_block import DenseBlock
+from tapedge_training.networks.from_graph import Filter, Fixed, Norm, Wired
 
 
 def to_graph(network: Network) -> Graph:

@@ -17,12 +17,12 @@ from tapedge.taps.spreadsheet import folded
 from tapedge.taps.tapset import TapSet, sound_classes
 from tapedge_calibration.kelm import balanced_sample
 from tapedge_calibration.tap_kelm import MAX_TAPS
-from tapedge_training.authors import authors_card, load_authors_densenet
-from tapedge_training.checkpoint import is_checkpoint
-from tapedge_training.from_graph import from_graph
+from tapedge_training.authors.checkpoint import is_checkpoint
+from tapedge_training.authors.densenet import authors_card, load_authors_densenet
 from tapedge_training.job import float_path
-from tapedge_training.networks import Network
-from tapedge_training.trainer import Examples, on_device, pooled_features
+from tapedge_training.networks.architectures import Network
+from tapedge_training.networks.from_graph import from_graph
+from tapedge_training.optimise.trainer import Examples, on_device, pooled_features
 
 STATISTICS_TAPS = 64
 REFIT_TAPS = 4000

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tapedge.errors import SettingsError
-from tapedge_training.dense_block import DenseBlock
+from tapedge_training.networks.dense_block import DenseBlock
 
 STAGES = ((31, 8), (15, 16), (7, 32), (7, 64), (3, 64), (3, 64), (3, 64))
 """(width, output channels) of the plain CNN's and the ResNet's convolutions."""

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tapedge_training import dense_kernels as kernels
-from tapedge_training.dense_kernels import CHUNK, GROWTH, MAX_LANES, WIDTH
+from tapedge_training.networks import dense_kernels as kernels
+from tapedge_training.networks.dense_kernels import CHUNK, GROWTH, MAX_LANES, WIDTH
 
 
 class DenseBlock(nn.Module):

@@ -16,7 +16,7 @@ from tapedge_export.head import write_with_head
 from tapedge_export.kelm import check_kelm_path
 from tapedge_export.network import writer_for
 from tapedge_training.job import Outcome, TrainOptions, picture_path
-from tapedge_training.picture import draw_training
+from tapedge_training.train.picture import draw_training
 from tapedge_training.validation import FOLDS, Validation, plan_validation
 
 NETWORK_FOLDS = 3
@@ -34,7 +34,7 @@ def train_model(data: Data, out: Path, options: TrainOptions) -> Outcome:
             )
         return _train_taps(data, out, options)
 
-    from tapedge_training.images import train_images
+    from tapedge_training.train.images import train_images
 
     if options.window or options.steps or options.recipe != "default":
         raise SettingsError("--window, --steps and --recipe are for taps, but the data is images.")
@@ -75,7 +75,7 @@ def _train_taps(data: Data, out: Path, options: TrainOptions) -> Outcome:
         if arch == "kelm":
             return _write_kelm(kelm, taps, draft, validation, out)
 
-    from tapedge_training.network_model import train_network_model
+    from tapedge_training.train.network import train_network_model
 
     return train_network_model(taps, draft, validation, out, replace(options, arch=arch), kelm)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError
-from tapedge_training.pickles import Record, Unpacker, parse, refusing
+from tapedge_training.authors.pickles import Record, Unpacker, parse, refusing
 
 MAX_UNZIPPED_BYTES = 64 << 20
 STORAGES: dict[str, np.dtype[Any]] = {"FloatStorage": np.dtype("<f4"), "LongStorage": np.dtype("<i8")}

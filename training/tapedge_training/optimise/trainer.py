@@ -15,10 +15,10 @@ from torch.nn import functional
 from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError
 from tapedge.taps.tap import Scaling, scale_windows
-from tapedge_training.augment import augment
-from tapedge_training.networks import Network, build_network
-from tapedge_training.recipes import Recipe
-from tapedge_training.resume import load_state, save_state, state_path
+from tapedge_training.networks.architectures import Network, build_network
+from tapedge_training.optimise.augment import augment
+from tapedge_training.optimise.recipes import Recipe
+from tapedge_training.optimise.resume import load_state, save_state, state_path
 
 SCALING: Scaling = "peak"
 """A hand strikes with any force, and a tap scaled to its peak fills the int8 input's range."""

@@ -6,9 +6,9 @@ import torch
 
 from tapedge.errors import ModelError
 from tapedge.graph.card import Card
-from tapedge_training.checkpoint import read_checkpoint
-from tapedge_training.coin_tap_data import CLASSES
-from tapedge_training.networks import Network, build_network
+from tapedge_training.authors.checkpoint import read_checkpoint
+from tapedge_training.authors.data import CLASSES
+from tapedge_training.networks.architectures import Network, build_network
 
 
 def authors_card() -> Card:

@@ -17,9 +17,8 @@ from tapedge.taps.tapset import TapSet
 from tapedge_calibration.tap_kelm import KINDS, MAX_TAPS, NETWORK, FeatureSet, candidate_sets, spectral_sets
 from tapedge_export.head import write_with_head
 from tapedge_export.network import export_network, writer_for
-from tapedge_training.adapt_card import can_test, cautious_card, familiar_taps, tested_card
-from tapedge_training.adapt_start import Start, capped, load_start
-from tapedge_training.head_transfer import (
+from tapedge_training.adapt.card import can_test, cautious_card, familiar_taps, tested_card
+from tapedge_training.adapt.head import (
     Fit,
     fit_source,
     in_common,
@@ -28,12 +27,13 @@ from tapedge_training.head_transfer import (
     source_heads,
     transfer_head,
 )
+from tapedge_training.adapt.start import Start, capped, load_start
+from tapedge_training.adapt.weights import Transfer, reestimate_statistics, transfer_network
 from tapedge_training.job import AdaptOptions, Outcome, float_path, resumable
-from tapedge_training.network_model import CHECKED_TAPS, write_network
-from tapedge_training.progress import showing
-from tapedge_training.to_graph import to_graph
-from tapedge_training.trainer import Run, predict
-from tapedge_training.transfer import Transfer, reestimate_statistics, transfer_network
+from tapedge_training.networks.to_graph import to_graph
+from tapedge_training.optimise.progress import showing
+from tapedge_training.optimise.trainer import Run, predict
+from tapedge_training.train.network import CHECKED_TAPS, write_network
 from tapedge_training.validation import FOLDS, folds_by_spot, plan_validation
 
 LEAST_TAPS = 20

@@ -1,0 +1,1 @@
+"""`tapedge adapt`: moving a model to a new material."""

@@ -1,0 +1,1 @@
+"""The coin-tap authors' data and checkpoints, read without running their pickles."""

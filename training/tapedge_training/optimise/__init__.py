@@ -1,0 +1,1 @@
+"""Gradient descent on windows of audio: batches, augmentation, recipes, progress and resuming."""

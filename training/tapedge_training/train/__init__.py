@@ -1,0 +1,1 @@
+"""`tapedge train`: from labelled taps or images to a validated model file."""
