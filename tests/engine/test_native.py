@@ -3,13 +3,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from llvmlite import ir
 
-from support.random_graphs import Builder, assert_same, graphs, random_graph
+from support.random_graphs import ENGINE_KINDS, Builder, assert_same, graphs, random_graph
 from tapedge.engine.compiler.build import build, write_module
 from tapedge.engine.compiler.code import F32, Code
 from tapedge.engine.compiler.jit import machine_code
@@ -33,22 +34,25 @@ def check(graph, inputs, target=None):
 
 
 @settings(max_examples=150)
-@given(graphs(int8=True))
+@given(graphs(True, ENGINE_KINDS))
 def test_int8_graphs_equal_the_interpreter(case):
     check(*case)
 
 
 @settings(max_examples=60)
-@given(graphs(int8=False))
+@given(graphs(False, ENGINE_KINDS))
 def test_float_graphs_match_the_interpreter(case):
     check(*case)
 
 
-@pytest.mark.parametrize("without", ["avx512vnni", "avx512"])
+@pytest.mark.parametrize("without", ["avx512v", "avx512"])
 def test_with_fewer_of_this_cpus_features(without):
     features = tuple(f"-{name[1:]}" if name[1:].startswith(without) else name for name in host().features)
     for seed in range(10):
-        check(*random_graph(seed, True, ["affine", "conv", "depthwise"]), replace(host(), features=features))
+        check(
+            *random_graph(seed, True, ["affine", "conv", "curve", "depthwise"]),
+            replace(host(), features=features),
+        )
 
 
 def test_the_random_graphs_are_not_mostly_clamped():
@@ -96,6 +100,18 @@ def test_winograd_matches_the_plain_sums(width, length):
     graph = builder.finish()
     assert any(isinstance(kernel, ToPoints) for kernel in lower(graph, host()).plan.kernels())
     check(graph, builder.inputs)
+
+
+@pytest.mark.parametrize("kind", get_args(form.CurveKind))
+def test_a_float_curve_holds_over_its_whole_range_and_keeps_nan(kind):
+    values = np.geomspace(1e-6, 1e12, 2000)
+    inputs = np.concatenate([values, -values, [0, np.nan]]).astype(np.float32)
+    x = Tensor("x", 1, len(inputs))
+    node = form.apply(form.Curve(kind, 0.3), [x], "y")
+    graph = Graph(x, (node,), node.output)
+    np.testing.assert_allclose(
+        compile_graph(graph).run(inputs), interpreter.run(graph, inputs)[0], 2e-6, 1e-6
+    )
 
 
 @pytest.mark.parametrize("weight", [-128, 127, -255, 255])

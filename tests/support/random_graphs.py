@@ -1,5 +1,7 @@
 """Random graphs of every operator, with scales fitted so that int8 values use their range."""
 
+from typing import get_args
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -7,6 +9,7 @@ from tapedge.graph import form, interpreter
 from tapedge.graph.form import Graph, Quant, Tensor, Window
 
 KINDS = "conv conv conv depthwise affine affine max average add concat pad slice reshape transpose softmax"
+ENGINE_KINDS = f"{KINDS} curve curve product"
 CHANNELS = [1, 1, 2, 3, 4, 5, 6, 7, 12, 17, 33, 70]
 LENGTHS = [1, 2, 3, 7, 8, 15, 16, 17, 18, 33, 56, 64, 100, 170, 257, 700, 2100]
 
@@ -90,6 +93,9 @@ class Builder:
         scale[0] *= self.pick(1, 1, 1, 100)
         self.add(form.Affine.of(self.last.channels, scale, shift, *self.bounds()))
 
+    def curve(self):
+        self.add(form.Curve(self.pick(*get_args(form.CurveKind)), self.pick(0.01, 0.3, -1.0, 1.5)))
+
     def max(self):
         self.add(form.MaxPool(self.window(pool=True)))
 
@@ -103,6 +109,11 @@ class Builder:
 
     def sum(self):
         self.add(form.Add(*self.bounds()), self.last, self._earlier((0, 1)))
+
+    def product(self):
+        first, second = self.last, self._earlier((0, 1))
+        kept = (range(self.pick(1, size)) for size in first.shape)
+        self.add(form.Mul(*self.bounds()), first, self.add(form.Slice(*kept), second))
 
     def rescaled(self, tensor, quant):
         if tensor.quant == quant:
@@ -148,8 +159,8 @@ def random_graph(seed, int8, kinds=None):
     return builder.finish(), builder.inputs
 
 
-def graphs(int8):
-    kinds = st.lists(st.sampled_from(KINDS.split()), min_size=1, max_size=6)
+def graphs(int8, kinds=KINDS):
+    kinds = st.lists(st.sampled_from(kinds.split()), min_size=1, max_size=6)
     return st.builds(random_graph, st.integers(0, 2**32), st.just(int8), kinds)
 
 

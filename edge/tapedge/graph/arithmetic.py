@@ -1,7 +1,7 @@
 """The constants of int8 arithmetic, derived once for the interpreter and the compiler.
 
-Sums of products are exact in int32. Everything else is one of two steps, which give the same bits on every
-CPU because each float operation is rounded on its own (never a fused multiply-add):
+Sums of products are exact in int32. An int8 `Curve` is a table. All else is one of two steps, which give
+the same bits on every CPU because each float operation is rounded on its own (never a fused multiply-add):
 
 `Rescale`    clip(float32(x) * gain + offset, low, high), and for an int8 result, that plus the zero
              point, rounded half to even.
@@ -15,7 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapedge.arrays import Array, Floats
-from tapedge.graph.form import Add, Affine, AveragePool, Conv, Quant
+from tapedge.graph.curves import curve_at
+from tapedge.graph.form import Add, Affine, AveragePool, Conv, Curve, Mul, Quant
 
 MIN_FRACTION_BITS = 3
 MAX_FRACTION_BITS = 7
@@ -120,3 +121,17 @@ def add_step(
     offset = -(a.scale * a.zero_point + b.scale * b.zero_point) / after.scale
     gain = np.full(channels, a.scale / after.scale)
     return np.float32(min(b.scale / a.scale, 1e30)), _rescale(gain, offset, op.low, op.high, target)
+
+
+def mul_step(
+    op: Mul, channels: int, first: Quant | None, second: Quant | None, target: Quant | None
+) -> Rescale:
+    """From the product of the inputs less their zero points, which float32 holds exactly, to the output."""
+    gain = (first or REAL).scale * (second or REAL).scale / (target or REAL).scale
+    return _rescale(np.full(channels, gain), 0, op.low, op.high, target)
+
+
+def curve_table(op: Curve, source: Quant, target: Quant) -> Array:
+    """The output for each int8 input, indexed by the input's bits."""
+    inputs = np.arange(256).astype(np.int8).astype(np.float64)
+    return stored(curve_at(op, (inputs - source.zero_point) * source.scale), target).astype(np.int8)

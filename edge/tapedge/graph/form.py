@@ -11,6 +11,7 @@ compiler's memory safety rests on those checks, and `Graph` repeats them for eve
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, isnan
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -21,6 +22,7 @@ MAX_TENSOR_VALUES = 1 << 26
 MAX_NODES = 10_000
 
 Shape = tuple[int, int]
+CurveKind = Literal["leaky", "elu", "sigmoid", "tanh", "erf", "gelu", "gelu_tanh", "silu", "hard_swish"]
 
 
 def _require(holds: object, expected: str) -> None:
@@ -127,6 +129,22 @@ class Affine:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """An activation that no clip can express. `slope` scales the part below zero of `leaky` and `elu`.
+
+    An int8 input and output each have their own scale.
+    """
+
+    kind: CurveKind
+    slope: float = 1.0
+
+    @property
+    def rises(self) -> bool:
+        """Whether it never falls, so that a max-pool gives the same before it as after."""
+        return self.kind in ("leaky", "elu", "sigmoid", "tanh", "erf") and self.slope >= 0
+
+
+@dataclass(frozen=True)
 class MaxPool:
     """Padding never wins. A global pool is a window of the whole length."""
 
@@ -144,6 +162,14 @@ class AveragePool:
 @dataclass(frozen=True)
 class Add:
     """The sum of two tensors of one shape, clipped. Int8 inputs and the output each have their own scale."""
+
+    low: float = -inf
+    high: float = inf
+
+
+@dataclass(frozen=True)
+class Mul:
+    """Their product, as `Add`. The second tensor may be a gate, of one channel or of one sample."""
 
     low: float = -inf
     high: float = inf
@@ -190,7 +216,8 @@ class Softmax:
     """Over the channels, between float tensors."""
 
 
-Op = Conv | Affine | MaxPool | AveragePool | Add | Concat | Pad | Slice | Reshape | Transpose | Softmax
+_Move = Concat | Pad | Slice | Reshape | Transpose
+Op = Conv | Affine | Curve | MaxPool | AveragePool | Add | Mul | Softmax | _Move
 
 KEEPS_QUANT = (MaxPool, Concat, Pad, Slice, Reshape, Transpose)
 """Operators that only move values: their inputs and their output share one `Quant`."""
@@ -237,7 +264,7 @@ class Graph:
 def apply(op: Op, inputs: Sequence[Tensor], name: str, quant: Quant | None = None) -> Node:
     """A checked node. `quant` is the output's; operators in `KEEPS_QUANT` take their input's instead."""
     try:
-        wanted = 2 if isinstance(op, Add) else max(len(inputs), 1) if isinstance(op, Concat) else 1
+        wanted = 2 if isinstance(op, Add | Mul) else max(len(inputs), 1) if isinstance(op, Concat) else 1
         _require(len(inputs) == wanted, f"{wanted} inputs, found {len(inputs)}")
         if isinstance(op, KEEPS_QUANT):
             quant = inputs[0].quant
@@ -262,12 +289,16 @@ def _shape_after(op: Op, inputs: Sequence[Tensor]) -> Shape:
                 )
             _require(np.isfinite([op.scale, op.shift]).all(), "a finite scale and shift")
             _require((op.low <= op.high).all(), "a lower bound below the upper one")
+        case Curve():
+            _require(op.kind in get_args(CurveKind) and abs(op.slope) < 1e30, f"a valid {op}")
         case MaxPool() | AveragePool():
             if op.window.dilation != 1 or max(op.window.pad) >= op.window.width:
                 raise UnsupportedError("it is dilated, or padded by its whole width")
             return x.channels, op.window.length_after(x)
-        case Add():
-            _require(x.shape == inputs[1].shape, f"equal shapes, found {x.shape} and {inputs[1].shape}")
+        case Add() | Mul():
+            gates = [(x.channels, 1), (1, x.length), (1, 1)] if isinstance(op, Mul) else []
+            other = inputs[1].shape
+            _require(other in (x.shape, *gates), f"equal shapes, found {x.shape} and {other}")
             _require(op.low <= op.high, "a lower bound below the upper one")
         case Concat():
             _require(op.axis in (0, 1), "axis 0 or 1")

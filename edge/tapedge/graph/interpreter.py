@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tapedge.arrays import Array, Floats
 from tapedge.graph import arithmetic, form
 from tapedge.graph.arithmetic import FixedPoint, Rescale
+from tapedge.graph.curves import curve_at
 from tapedge.graph.form import Graph, Node, Tensor, Window
 
 
@@ -37,6 +38,10 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
         case form.Affine():
             affine = arithmetic.affine_step(op, source.quant, target)
             return _fixed_point(x, affine) if isinstance(affine, FixedPoint) else _rescale(x, affine)
+        case form.Curve():
+            if source.quant and target:
+                return np.asarray(arithmetic.curve_table(op, source.quant, target)[x.view(np.uint8)])
+            return curve_at(op, x).astype(np.float32)
         case form.MaxPool():
             return _pool(np.maximum, windows(x, op.window, -128 if target else -np.inf))
         case form.AveragePool():
@@ -47,6 +52,9 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
         case form.Add():
             ratio, step = arithmetic.add_step(op, source.channels, source.quant, node.inputs[1].quant, target)
             return _rescale(x.astype(np.float32) + inputs[1].astype(np.float32) * ratio, step)
+        case form.Mul():
+            step = arithmetic.mul_step(op, source.channels, source.quant, node.inputs[1].quant, target)
+            return _rescale(_centred(x, source) * _centred(inputs[1], node.inputs[1]), step)
         case form.Concat():
             return np.concatenate(inputs, axis=1 + op.axis)
         case form.Pad():

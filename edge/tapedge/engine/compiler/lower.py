@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tapedge.engine.compiler.add import plan_add
 from tapedge.engine.compiler.binary import Layer
 from tapedge.engine.compiler.code import F32
 from tapedge.engine.compiler.conv import Convolution, plan_convolution
+from tapedge.engine.compiler.curves import curve_constants
 from tapedge.engine.compiler.pack import copy, copy_into
+from tapedge.engine.compiler.pairwise import plan_pairwise
 from tapedge.engine.compiler.plan import LINE_BYTES, Plan, View
 from tapedge.engine.compiler.slide import plan_max_pool, plan_sums
 from tapedge.engine.compiler.softmax import plan_softmax
@@ -53,12 +54,12 @@ def lower(graph: Graph, target: Target) -> Lowered:
 
 
 def _fusions(graph: Graph) -> tuple[dict[Node, Node], dict[Node, Node]]:
-    """For each convolution, the `Affine` that it applies while packing and the max-pool that ends it."""
+    """For each convolution, the activation that it applies while packing and the max-pool that ends it."""
     prologues, pools, readers = {}, {}, graph.readers()
     for node in graph.nodes:
         if len(readers[node.output]) == 1 and node.output is not graph.output:
             (reader,) = readers[node.output]
-            if isinstance(node.op, form.Affine) and _mixes_channels(reader):
+            if isinstance(node.op, form.Affine | form.Curve) and _mixes_channels(reader):
                 prologues[reader] = node
             elif _mixes_channels(node) and reader.op == _HALVING:
                 pools[node] = reader
@@ -79,21 +80,22 @@ def _zero(tensor: Tensor) -> int:
     return tensor.quant.zero_point if tensor.quant else 0
 
 
-def _affine(node: Node) -> Constants:
-    assert isinstance(node.op, form.Affine)
-    return Constants.of(
-        arithmetic.affine_step(node.op, node.inputs[0].quant, node.output.quant), node.output.channels
-    )
+def _activation(node: Node) -> Constants:
+    op, channels, scales = node.op, node.output.channels, (node.inputs[0].quant, node.output.quant)
+    if isinstance(op, form.Curve):
+        return curve_constants(op, channels, *scales)
+    assert isinstance(op, form.Affine)
+    return Constants.of(arithmetic.affine_step(op, *scales), channels)
 
 
-def _conv(plan: Plan, node: Node, op: form.Conv, view: View, affine: Node | None, pool: int) -> View:
+def _conv(plan: Plan, node: Node, op: form.Conv, view: View, before: Node | None, pool: int) -> View:
     source, (outputs, inputs, _) = node.inputs[0], op.weights.shape
     epilogue = Constants.of(arithmetic.conv_step(op, source.quant, node.output.quant), outputs)
     each = outputs // op.groups
     if not _mixes_channels(node):
         repeated = replace(view, rows=view.rows.repeat(each))
         return plan_sums(plan, repeated, op.window, _zero(source), epilogue, op.weights[:, 0], op.bias)
-    prologue = _affine(affine) if affine else Constants.of(None, source.channels)
+    prologue = _activation(before) if before else Constants.of(None, source.channels)
     if op.groups == source.length == 1 and op.window == Window(1) and prologue.uniform:
         # A dense layer reads its inputs a vector at a time when they are one row, and not a row each.
         view, prologue, inputs = _flat(plan, view), prologue.take(slice(1)), 1
@@ -111,8 +113,10 @@ def _conv(plan: Plan, node: Node, op: form.Conv, view: View, affine: Node | None
 def _other(plan: Plan, node: Node, inputs: list[View]) -> View:
     op, view, source, result = node.op, inputs[0], node.inputs[0], node.output
     match op:
-        case form.Affine():
-            return copy(plan, view, _affine(node))
+        case form.Curve() if source.length == 1:
+            return _shaped(copy(plan, _flat(plan, view), _activation(node).take(slice(1))), result)
+        case form.Affine() | form.Curve():
+            return copy(plan, view, _activation(node))
         case form.MaxPool():
             return plan_max_pool(plan, view, op.window)
         case form.AveragePool():
@@ -125,7 +129,12 @@ def _other(plan: Plan, node: Node, inputs: list[View]) -> View:
             ratio, step = arithmetic.add_step(
                 op, source.channels, source.quant, node.inputs[1].quant, result.quant
             )
-            return plan_add(plan, view, inputs[1], ratio, Constants.of(step, source.channels))
+            stage = Constants.of(step, source.channels)
+            return plan_pairwise(plan, view, inputs[1], False, (float(ratio), 0), stage)
+        case form.Mul():
+            step = arithmetic.mul_step(op, source.channels, source.quant, node.inputs[1].quant, result.quant)
+            zeros = _zero(source), _zero(node.inputs[1])
+            return plan_pairwise(plan, view, inputs[1], True, zeros, Constants.of(step, source.channels))
         case form.Concat():
             return _chain(plan, inputs) if op.axis else _stack(plan, inputs)
         case form.Pad():

@@ -22,6 +22,8 @@ def lanes_for(length: int, most: int) -> int:
 def load_strided(row: Pointer, element: Element, lanes: int, step: int) -> Value:
     """`lanes` samples that lie `step` bytes apart. It may read all of the `lanes * step` bytes."""
     stride = step // element.itemsize
+    if not stride:
+        return row.load(element, 1).tile(lanes)
     if stride <= MAX_SHUFFLED_STRIDE and lanes > 1:
         return row.load(element, lanes * stride).pick(range(0, lanes * stride, stride))
     return join([(row + lane * step).load(element, 1) for lane in range(lanes)])

@@ -1,15 +1,12 @@
-"""Softmax over channels, with an exponential of its own so that compiled code calls no library."""
+"""Softmax over channels."""
 
 from dataclasses import dataclass
-from math import factorial, log
 from typing import Any
 
-from tapedge.engine.compiler.code import F32, I32, Code, Value, Variable
+from tapedge.engine.compiler.code import F32, Code, Value, Variable
+from tapedge.engine.compiler.curves import exp
 from tapedge.engine.compiler.pack import lanes_for, load_strided
 from tapedge.engine.compiler.plan import Address, Plan, View, round_up
-from tapedge.engine.compiler.stage import ROUNDER
-
-_LEAST_EXPONENT = -87.0
 
 
 @dataclass(frozen=True)
@@ -30,21 +27,10 @@ class Softmax:
             with code.loop(channels) as channel:
                 largest.set(largest.get().maximum(logits(channel)))
             with code.loop(channels) as channel:
-                total.set(total.get() + _exp(logits(channel) - largest.get()))
+                total.set(total.get() + exp(logits(channel) - largest.get()))
             with code.loop(channels) as channel:
-                share = _exp(logits(channel) - largest.get()) / total.get()
+                share = exp(logits(channel) - largest.get()) / total.get()
                 (out + channel * pitch + chunk * (self.lanes * 4)).store(share)
-
-
-def _exp(x: Value) -> Value:
-    """For x <= 0: 2**n times the Taylor series of what is left, x - n ln 2."""
-    x = x.maximum(_LEAST_EXPONENT)
-    rounded = x * (1 / log(2)) + ROUNDER
-    rest = x - (rounded - ROUNDER) * log(2)
-    series = rest.match(1 / factorial(7))
-    for power in reversed(range(7)):
-        series = series * rest + 1 / factorial(power)
-    return series * (rounded.view(I32) + 127 << 23).view(F32)
 
 
 def plan_softmax(plan: Plan, view: View) -> View:

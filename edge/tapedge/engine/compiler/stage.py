@@ -1,6 +1,6 @@
 """The element-wise steps of `tapedge.graph.arithmetic` on vectors, as a kernel's prologue or epilogue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,10 +43,11 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Constants:
-    """A stage and its values, (channels, parts)."""
+    """A stage and its values, (channels, parts), or the one table that all its channels share."""
 
     stage: Stage
     values: Array
+    shared: Array | None = None
 
     @staticmethod
     def of(step: Rescale | FixedPoint | None, channels: int) -> "Constants":
@@ -71,10 +72,12 @@ class Constants:
         return bool((self.values == self.values[0]).all())
 
     def take(self, channels: Array | slice) -> "Constants":
-        return Constants(self.stage, self.values[channels])
+        return replace(self, values=self.values[channels])
 
     def table(self, group: int = 1) -> Array:
         """(groups of channels, parts, group)"""
+        if self.shared is not None:
+            return self.shared
         values = pad_to(self.values, group)
         return values.reshape(len(values) // group, group, -1).swapaxes(1, 2) if values.size else values
 
@@ -116,8 +119,6 @@ def _rounding_high_multiply(a: Value, b: Value) -> Value:
     code = a.code
     if code.target.arm:
         return code.call("llvm.aarch64.neon.sqrdmulh.v8i16", a, a, b)
-    if not code.target.has("ssse3"):
-        return ((a.to(I32) * b.to(I32) + (1 << 14)) >> 15).to(I16)
     name = {8: "ssse3.pmul.hr.sw.128", 16: "avx2.pmul.hr.sw", 32: "avx512.pmul.hr.sw.512"}[len(a)]
     return code.call(f"llvm.x86.{name}", a, a, b)
 

@@ -67,7 +67,10 @@ def host() -> Target:
     if os.name != "posix" or not triple.startswith(("x86_64", "aarch64", "arm64")):
         raise UnsupportedError(f"the compiler needs Linux on x86-64 or 64-bit ARM, and this is {triple}")
     if triple.startswith("x86_64"):
-        return Target(X86, cpu, tuple(llvm.get_host_cpu_features().flatten().split(",")))
+        target = Target(X86, cpu, tuple(llvm.get_host_cpu_features().flatten().split(",")))
+        if not target.has("ssse3"):
+            raise UnsupportedError("the compiler needs a CPU with SSSE3")
+        return target
     # Linux tells through the auxiliary vector; every ARM Mac has `sdot`.
     dot_product = sys.platform == "darwin" or ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP
     return arm_core(cpu, bool(dot_product))

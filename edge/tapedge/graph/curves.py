@@ -1,0 +1,34 @@
+"""What each kind of `Curve` computes, in float64."""
+
+from math import erf, pi, sqrt
+
+import numpy as np
+
+from tapedge.arrays import Array
+from tapedge.graph.form import Curve
+
+GELU_GAIN, GELU_CUBIC = sqrt(2 / pi), 0.044715
+
+
+def curve_at(op: Curve, values: Array) -> Array:
+    x = values.astype(np.float64)
+    match op.kind:
+        case "leaky":
+            y = np.where(x < 0, op.slope * x, x)
+        case "elu":
+            y = np.where(x < 0, op.slope * np.expm1(np.minimum(x, 0)), x)
+        case "sigmoid":
+            y = (1 + np.tanh(x / 2)) / 2
+        case "tanh":
+            y = np.tanh(x)
+        case "erf":
+            y = np.vectorize(erf, [np.float64])(x)
+        case "gelu":
+            y = x * (1 + curve_at(Curve("erf"), x / sqrt(2))) / 2
+        case "gelu_tanh":
+            y = x * (1 + np.tanh(GELU_GAIN * (x + GELU_CUBIC * x**3))) / 2
+        case "silu":
+            y = x * curve_at(Curve("sigmoid"), x)
+        case "hard_swish":
+            y = x * np.clip(x / 6 + 0.5, 0, 1)
+    return y
