@@ -114,6 +114,14 @@ def test_a_float_curve_holds_over_its_whole_range_and_keeps_nan(kind):
     )
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (7, 33), (900, 3)])
+@pytest.mark.parametrize("spread", [1e-3, 1, 300])
+def test_log_softmax(shape, spread):
+    builder = Builder(np.random.default_rng(0), False, shape)
+    builder.add(form.LogSoftmax())
+    check(builder.finish(), builder.inputs * np.float32(spread))
+
+
 @pytest.mark.parametrize("weight", [-128, 127, -255, 255])
 def test_extreme_products_do_not_saturate(weight):
     x = Tensor("x", 64, 40)

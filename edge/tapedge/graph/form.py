@@ -216,8 +216,13 @@ class Softmax:
     """Over the channels, between float tensors."""
 
 
+@dataclass(frozen=True)
+class LogSoftmax:
+    """The logarithm of `Softmax`. Its output serves as logits."""
+
+
 _Move = Concat | Pad | Slice | Reshape | Transpose
-Op = Conv | Affine | Curve | MaxPool | AveragePool | Add | Mul | Softmax | _Move
+Op = Conv | Affine | Curve | MaxPool | AveragePool | Add | Mul | Softmax | LogSoftmax | _Move
 
 KEEPS_QUANT = (MaxPool, Concat, Pad, Slice, Reshape, Transpose)
 """Operators that only move values: their inputs and their output share one `Quant`."""
@@ -317,7 +322,7 @@ def _shape_after(op: Op, inputs: Sequence[Tensor]) -> Shape:
             return op.channels, op.length
         case Transpose():
             return x.length, x.channels
-        case Softmax():
+        case Softmax() | LogSoftmax():
             _require(x.quant is None, "a float input")
     return x.shape
 

@@ -67,9 +67,10 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
             return x.reshape(-1, op.channels, op.length)
         case form.Transpose():
             return x.swapaxes(1, 2)
-        case form.Softmax():
-            powers = np.exp(x - x.max(axis=1, keepdims=True))
-            return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+        case form.Softmax() | form.LogSoftmax():
+            below = x - x.max(axis=1, keepdims=True)
+            total = np.exp(below).sum(axis=1, keepdims=True)
+            return np.asarray(np.exp(below) / total if op == form.Softmax() else below - np.log(total))
 
 
 def _centred(x: Array, tensor: Tensor) -> Array:

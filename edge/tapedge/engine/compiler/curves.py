@@ -101,6 +101,14 @@ def exp(x: Value) -> Value:
     return series * (rounded.view(I32) + 127 << 23).view(F32)
 
 
+def logarithm(x: Value) -> Value:
+    """For x >= 1: a float's bits give it to within 0.06, and Newton's method does the rest."""
+    y = (x.view(I32) - (127 << 23)).to(F32) * (log(2) / 2**23)
+    for _ in range(3):
+        y = y + (x * exp(_below_zero(y)) - 1)
+    return y
+
+
 def _polynomial(x: Value, terms: Sequence[float]) -> Value:
     """`terms` begin with the constant one."""
     return reduce(lambda total, term: total.intrinsic("fmuladd", x, term), terms[-2::-1], x.match(terms[-1]))

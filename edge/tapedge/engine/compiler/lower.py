@@ -151,8 +151,8 @@ def _other(plan: Plan, node: Node, inputs: list[View]) -> View:
             return _shaped(_flat(plan, view), result)
         case form.Transpose():
             return _transpose(plan, view)
-    assert isinstance(op, form.Softmax)
-    return plan_softmax(plan, view)
+    assert isinstance(op, form.Softmax | form.LogSoftmax)
+    return plan_softmax(plan, view, isinstance(op, form.LogSoftmax))
 
 
 def _stack(plan: Plan, parts: list[View]) -> View:
