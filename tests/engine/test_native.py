@@ -1,5 +1,8 @@
+import gc
+import pickle
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -159,15 +162,36 @@ def test_nan_comes_out_of_a_float_network_and_leaves_no_trace():
 def test_an_input_may_have_any_shape_order_and_number_type():
     graph, inputs = random_graph(3, True)
     x, program = inputs[0], compile_graph(graph)
-    for form_of_x in (x, x.ravel(), x[None, ..., None], np.asfortranarray(x), x.astype(float), x.tolist(), x):
+    shapes = x.ravel(), x[None, ..., None], np.asfortranarray(x), x.repeat(2, 1)[:, ::2], x[::-1].copy()[::-1]
+    types = x.astype(float), x.astype(">f4"), x.tolist(), np.ma.array(x), pickle.loads(pickle.dumps(x))
+    unaligned = np.frombuffer(b"." + x.tobytes(), np.float32, offset=1)
+    assert min(x.shape) > 1
+    for form_of_x in (x, *shapes, *types, memoryview(x), unaligned):
         program.run(inputs[1])
         np.testing.assert_array_equal(program.run(form_of_x), interpreter.run(graph, x)[0])
 
 
 def test_an_input_of_the_wrong_size_is_refused():
     graph, inputs = random_graph(3, True)
-    with pytest.raises(ModelError, match="was given 1"):
-        compile_graph(graph).run(inputs[0].ravel()[:1])
+    program = compile_graph(graph)
+    for x in (inputs[0].ravel()[:-1], inputs[:2], inputs[:0], np.array(1, np.float32)):
+        with pytest.raises(ModelError, match=f"was given {x.size:,}"):
+            program.run(x)
+
+
+def test_a_call_keeps_no_reference_and_a_program_can_be_collected():
+    graph, inputs = random_graph(3, True)
+    binary, x = build(graph, host()), inputs[0]
+    for _ in range(20):
+        program = Program(binary)
+        program.cycle, before = program, sys.getrefcount(x)
+        result, gone = program.run(x), weakref.ref(program)
+        del program
+        gc.collect(0)
+        assert sys.getrefcount(x) == before
+    gc.collect()
+    assert gone() is None
+    np.testing.assert_array_equal(result, interpreter.run(graph, x)[0])
 
 
 def test_a_network_past_the_memory_limit_is_refused():

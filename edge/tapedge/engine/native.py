@@ -1,7 +1,7 @@
 """Runs compiled networks: one native call a tap, with no allocation but the result."""
 
-import ctypes
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tapedge.arrays import Array, Floats
 from tapedge.engine.compiler.binary import Binary
-from tapedge.engine.compiler.loader import cached, load_function
+from tapedge.engine.compiler.loader import Errand, address_of, cached, load_function, load_gateway
 from tapedge.errors import ModelError
 from tapedge.graph.form import Graph
 
@@ -22,6 +22,15 @@ def _aligned(size: int) -> Array:
     return spare[start : start + size]
 
 
+@dataclass(frozen=True, slots=True)
+class _Workspace:
+    """One arena, which lives as long as the view of its `outputs`."""
+
+    gateway: Callable[[object], bool]
+    outputs: Floats
+    errand: Errand
+
+
 class Program:
     """A compiled network. Threads may share it: each call in flight has an arena of its own.
 
@@ -32,49 +41,39 @@ class Program:
         self.binary = binary
         self.input_shape, self.output_shape = binary.input_shape, binary.output_shape
         self.ends_in_softmax = binary.ends_in_softmax
-        self._allocate, self._input_size = allocate, prod(binary.input_shape)
+        self._allocate = allocate
         self._function = load_function(binary.code, pointers=2, integers=2)
         self._constants = allocate(len(binary.constants))
         self._constants[:] = np.frombuffer(binary.constants, np.uint8)
         self._idle = [self._workspace()]
 
-    def _workspace(self) -> tuple[dict[tuple[int, ...], Floats], Floats, tuple[object, ...]]:
-        """An arena's input in each shape seen so far, its output, and the arguments that run it."""
+    def _workspace(self) -> _Workspace:
         binary, arena = self.binary, self._allocate(self.binary.arena_bytes)
-        inputs, outputs = (
-            arena[offset : offset + channels * length * 4].view(np.float32)
-            for offset, (channels, length) in (
-                (binary.input_offset, binary.input_shape),
-                (binary.output_offset, binary.output_shape),
-            )
-        )
-        places = ctypes.c_void_p(arena.ctypes.data), ctypes.c_void_p(self._constants.ctypes.data)
-        return {inputs.shape: inputs}, outputs, (*places, ctypes.c_int64(0), ctypes.c_int64(binary.calls))
+        places = address_of(self._function), arena.ctypes.data, self._constants.ctypes.data
+        errand = Errand(*places, binary.calls, arena.ctypes.data + binary.input_offset)
+        outputs = arena[binary.output_offset :][: prod(self.output_shape) * 4].view(np.float32)
+        return _Workspace(load_gateway(binary.gateway, errand), outputs, errand)
 
     def run(self, x: ArrayLike) -> Floats:
         """The flat output for `x`, which holds as many values as the input, in any shape."""
         try:
-            inputs, outputs, arguments = workspace = self._idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            inputs, outputs, arguments = workspace = self._workspace()
-        # With cold caches each NumPy call costs as much as a small network, so there is one in and one out.
-        values = x if type(x) is np.ndarray else np.asarray(x, np.float32)
-        if values.shape not in inputs:
-            if values.size != self._input_size:
-                self._idle.append(workspace)
-                raise ModelError(
-                    f"The model takes {self._input_size:,} values, and was given {values.size:,}."
-                )
-            inputs[values.shape] = inputs[self._input_size,].reshape(values.shape)
-        inputs[values.shape][...] = values
-        self._function(*arguments)
-        result = outputs.copy()
-        self._idle.append(workspace)
-        return result
+            workspace = self._workspace()
+        try:
+            # An unpickled array has a float32 type of its own, which `view` swaps for NumPy's.
+            if workspace.gateway(x) or workspace.gateway(np.asarray(x, np.float32).ravel().view(np.float32)):
+                return workspace.outputs.copy()
+            raise ModelError(
+                f"The model takes {prod(self.input_shape):,} values, and was given {np.size(x):,}."
+            )
+        finally:
+            self._idle.append(workspace)
 
     def run_calls(self, first: int, count: int) -> None:
         """Repeat some of the kernel calls on what the last run left in its arena, to time them."""
-        self._function(*self._idle[-1][2][:2], first, count)
+        errand = self._idle[-1].errand
+        self._function(errand.arena, errand.constants, first, count)
 
 
 def _build(graph: Graph) -> Binary:

@@ -1,8 +1,11 @@
 """A compiled network: all that running it needs, and what the cache keeps."""
 
+import io
 import json
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_BLOCKS = "code", "gateway", "constants"
 
 
 class Layer(NamedTuple):
@@ -19,6 +22,7 @@ class Binary:
     """Machine code and its constants. The offsets are those of float32 values in the arena."""
 
     code: bytes
+    gateway: bytes
     constants: bytes
     calls: int
     arena_bytes: int
@@ -30,14 +34,14 @@ class Binary:
     layers: list[Layer]
 
     def to_bytes(self) -> bytes:
-        """A line of JSON, the code and the constants."""
-        header = json.dumps(vars(self) | {"code": len(self.code), "constants": None})
-        return header.encode() + b"\n" + self.code + self.constants
+        """A line of JSON, in which blocks of bytes are given by their length, and then the blocks."""
+        header = json.dumps(vars(self), default=len).encode()
+        return b"".join([header, b"\n", *(getattr(self, name) for name in _BLOCKS)])
 
     @staticmethod
     def from_bytes(content: bytes) -> "Binary":
-        line, _, rest = content.partition(b"\n")
-        header = json.loads(line)
+        stream = io.BytesIO(content)
+        header = json.loads(stream.readline())
         header |= {name: tuple(header[name]) for name in ("input_shape", "output_shape")}
-        header |= {"code": rest[: header["code"]], "constants": rest[header["code"] :]}
+        header |= {name: stream.read(header[name]) for name in _BLOCKS}
         return Binary(**header | {"layers": [Layer(*layer) for layer in header["layers"]]})

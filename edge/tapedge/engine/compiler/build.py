@@ -9,6 +9,7 @@ from llvmlite import ir
 from tapedge.engine.compiler import jit
 from tapedge.engine.compiler.binary import Binary
 from tapedge.engine.compiler.code import I32, Code, Pointer
+from tapedge.engine.compiler.gateway import write_gateway
 from tapedge.engine.compiler.lower import lower
 from tapedge.engine.compiler.plan import RECORD_WORDS, Address, Argument, Plan, Rows, RowTable
 from tapedge.engine.compiler.target import Target
@@ -22,6 +23,7 @@ def build(graph: Graph, target: Target) -> Binary:
     computing = [node.op for node in graph.nodes if not isinstance(node.op, Affine)]
     return Binary(
         code=jit.machine_code(write_module(plan), target),
+        gateway=jit.machine_code(write_gateway(target, graph.input.size), target),
         constants=linked.constants,
         calls=len(plan.calls),
         arena_bytes=linked.arena_bytes,

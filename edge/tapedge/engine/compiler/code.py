@@ -164,6 +164,9 @@ class Value:
             self.code, self.code.builder.extract_element(self.ir, _type(I32, None)(index)), self.element
         )
 
+    def address(self) -> "Pointer":
+        return Pointer(self.code, self.code.builder.inttoptr(self.ir, ir.PointerType()))
+
 
 def join(parts: Sequence[Value]) -> Value:
     """Vectors end to end."""
@@ -203,6 +206,13 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.code.builder.store(value.ir, self.ir, align=1)
 
+    def call(self, *words: Value) -> Value:
+        """Calls the C function here. It takes pointers or int64s, and may return one."""
+        builder, word = self.code.builder, _type(I64, None)
+        signature = ir.FunctionType(word, [word] * len(words))
+        function = builder.inttoptr(builder.ptrtoint(self.ir, word), signature.as_pointer())
+        return Value(self.code, builder.call(function, [each.ir for each in words]), I64)
+
 
 class Variable:
     """A value that changes in a loop. It ends up in a register."""
@@ -226,11 +236,18 @@ class Variable:
 class Code:
     """One function being written. It takes `pointers` addresses, then `integers` int64s."""
 
-    def __init__(self, module: Any, target: Target, name: str, pointers: int, integers: int = 0) -> None:
+    def __init__(
+        self,
+        module: Any,
+        target: Target,
+        name: str,
+        pointers: int,
+        integers: int = 0,
+        result: Element | None = None,
+    ) -> None:
         self.target = target
-        signature = ir.FunctionType(
-            ir.VoidType(), [ir.PointerType()] * pointers + [_type(I64, None)] * integers
-        )
+        returned = ir.VoidType() if result is None else _type(result, None)
+        signature = ir.FunctionType(returned, [ir.PointerType()] * pointers + [_type(I64, None)] * integers)
         self.function = ir.Function(module, signature, name)
         self.function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
@@ -276,5 +293,8 @@ class Code:
         with self.builder.if_then(condition.ir):
             yield
 
-    def finish(self) -> None:
-        self.builder.ret_void()
+    def finish(self, result: Value | None = None) -> None:
+        if result is None:
+            self.builder.ret_void()
+        else:
+            self.builder.ret(result.ir)

@@ -4,10 +4,11 @@ import ctypes
 import mmap
 import platform
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numpy as np
@@ -17,6 +18,27 @@ from tapedge.errors import UnsupportedError
 
 ENTRY_BYTES = 8
 """Linked code begins with its entry point's offset, in this many bytes."""
+
+_NAME, _METH_O = ctypes.create_string_buffer(b"gateway"), 8
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class Errand(NamedTuple):
+    """What a gateway is told: the number of kernel calls, and otherwise addresses."""
+
+    network: int
+    arena: int
+    constants: int
+    calls: int
+    input: int
+    array_type: int = id(np.ndarray)
+    float32: int = id(np.dtype(np.float32))
+    to_bool: int = address_of(ctypes.pythonapi.PyBool_FromLong)
+    release_gil: int = address_of(ctypes.pythonapi.PyEval_SaveThread)
+    take_gil: int = address_of(ctypes.pythonapi.PyEval_RestoreThread)
 
 
 @cache
@@ -29,8 +51,8 @@ def _cpu() -> str:
 
 
 def cached(key: bytes, build: Callable[[], bytes]) -> bytes:
-    """What `build` gave for this key on this kind of CPU, with this LLVM, before; or what it gives now."""
-    return remembered("compiled", f"{llvmlite.__version__}{_cpu()}".encode() + key, build)
+    """What `build` gave for this key on this kind of CPU, LLVM and Python, before; or what it gives now."""
+    return remembered("compiled", f"{llvmlite.__version__}{sys.version}{_cpu()}".encode() + key, build)
 
 
 def load_function(code: bytes, pointers: int, integers: int = 0) -> Callable[..., None]:
@@ -47,3 +69,17 @@ def load_function(code: bytes, pointers: int, integers: int = 0) -> Callable[...
     function: Any = prototype(start + int.from_bytes(code[:ENTRY_BYTES], "little"))
     function.memory = memory  # The code stays mapped as long as the function lives.
     return function  # type: ignore[no-any-return]
+
+
+def load_gateway(code: bytes, errand: Errand) -> Callable[[object], bool]:
+    """The function of `write_gateway`. The caller keeps alive all that the errand points to."""
+    function = load_function(code, pointers=2)
+    # A `PyMethodDef`. Python reads it as the built-in dies, and the collector never empties an array early.
+    definition = np.array([ctypes.addressof(_NAME), address_of(function), _METH_O, 0], np.int64)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
+    new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    # A built-in holds on to its third argument, meant for its module.
+    gateway: Callable[[object], bool] = new_builtin(
+        definition.ctypes.data, np.array(errand, np.int64), (function, definition)
+    )
+    return gateway
