@@ -1,7 +1,7 @@
 """From the features of labelled images to a KELM and its card."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,26 +13,26 @@ from tapedge.images.dataset import ImageSet
 from tapedge.images.recipe import FeatureSet, descriptor_of
 from tapedge.taps.tapset import classes_of, sound_classes, targets_of
 from tapedge_calibration.card import Described, fit_card
-from tapedge_calibration.folds import specimen_numbers, specimens_per_class
-from tapedge_calibration.kelm import Search, choose_setting, cross_validate, solve_kelm
+from tapedge_calibration.folds import specimen_folds, specimen_numbers, specimens_per_class
+from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import Projection, on_columns, standardise, whiten
 from tapedge_calibration.rsae import Rsae
 
 RSAE = Rsae(within=1e-7, between=1e-9)
-_WHITEN = partial(whiten, shrink=0.3)
 _TEXTURE, _PYRAMID = slice(texture.COUNT), slice(texture.COUNT, None)
 _PLAIN = {
     "35 texture features, scaled": on_columns(_TEXTURE, standardise),
-    "35 texture features, whitened": on_columns(_TEXTURE, _WHITEN),
+    "35 texture features, whitened": on_columns(_TEXTURE, whiten),
 }
 _ENCODED = {
     "35 texture features, RSAE": on_columns(_TEXTURE, RSAE),
     "35 texture features, RSAE with tighter classes": on_columns(_TEXTURE, Rsae(within=1e-6)),
 }
+# These take the colour features too, where there are any.
 _ADDED: dict[str, Projection] = {
-    "94 pyramid features, whitened": on_columns(_PYRAMID, _WHITEN),
-    "129 texture and pyramid features, scaled": standardise,
-    "129 texture and pyramid features, whitened": _WHITEN,
+    "94 pyramid features{}, whitened": on_columns(_PYRAMID, whiten),
+    "129 texture and pyramid features{}, scaled": standardise,
+    "129 texture and pyramid features{}, whitened": whiten,
 }
 GAMMAS, CS = (1 / 4, 1, 4), (1, 10, 100, 1000)
 SEARCHES = {
@@ -62,28 +62,36 @@ def fit_image_model(
     groups, validation, notes = groups_of(labels, images.specimens, classes)
     features, image_of = images.with_copies()
     labels, groups = labels[image_of], groups[image_of]
-    held_out = cross_validate(features, labels, groups, search, seed, folds)
-    setting = choose_setting(features, labels, groups, search, seed)
-    if setting.projection not in _ADDED:
-        images = images.with_only("texture")
-    features, projection = features[:, : images.recipe.feature_count], search.projections[setting.projection]
+    parts = specimen_folds(labels, groups, folds, seed)
+    scores = np.full((len(labels), len(classes)), np.nan)
+    for train, test in parts:
+        kelm, _ = fit_kelm(features[train], labels[train], groups[train], search, seed, len(classes))
+        scores[test] = kelm.scores(features[test])
+
+    kelm, (name, gamma, c) = fit_kelm(features, labels, groups, search, seed)
+    recipe = images.recipe
+    if name not in _ADDED:  # The pyramid has no weight, so no image need wait for it.
+        kept, recipe = recipe.columns_of("texture"), images.with_only("texture").recipe
+        kelm, features = (
+            replace(kelm, mean=kelm.mean[kept], projection=kelm.projection[kept]),
+            features[:, kept],
+        )
     draft = Card(
         kind="images",
         classes=classes,
         sound=passing,
-        origin=f"KELM (gamma {setting.gamma:g}, C {setting.c:g}) on {setting.projection}",
-        recipe=images.recipe.model_dump(mode="json"),
+        origin=f"KELM (gamma {gamma:g}, C {c:g}) on {name.format(' and colour' * recipe.coloured)}",
+        recipe=recipe.model_dump(mode="json"),
     )
-    originals = np.arange(len(labels)) < len(images.labels)
-    described = Described(images.labels[image_of], groups, descriptor_of(features), originals)
-    card = fit_card(draft, held_out.scores, described, f"{len(held_out.settings)} folds, {validation}")
+    counted = (np.arange(len(labels)) < len(images.labels)) & np.isfinite(scores[:, 0])
+    described = Described(images.labels[image_of], groups, descriptor_of(features), counted)
+    card = fit_card(draft, scores, described, f"{len(parts)} fold{'s' * (len(parts) > 1)}, {validation}")
     if card.measured and card.measured.balanced_accuracy < (1 + 1 / len(classes)) / 2:
         notes.append(
             f"Do not trust the class that it names: guessing would get {1 / len(classes):.0%} right, and on "
             "images left out it is nearer to that than to 100%. It needs more specimens, or classes that "
             "differ more."
         )
-    kelm = solve_kelm(features, labels, projection, setting.gamma, setting.c, seed=seed)
     return kelm, card.model_copy(update={"notes": (*card.notes, *notes)})
 
 

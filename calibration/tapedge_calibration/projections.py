@@ -1,7 +1,6 @@
 """Linear maps from features to the codes that a KELM's kernel compares."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,7 +22,7 @@ def standardise(features: Array, labels: Array) -> Array:
     return scales
 
 
-def whiten(features: Array, labels: Array, shrink: float = 0.1) -> Array:
+def whiten(features: Array, labels: Array, shrink: float = 0.3) -> Array:
     """Makes the scatter within classes round, so that what varies inside a class counts for little.
 
     `shrink` is added to the scatter, as a share of its mean variance; large values approach `standardise`.
@@ -37,7 +36,7 @@ def whiten(features: Array, labels: Array, shrink: float = 0.1) -> Array:
     return matrix
 
 
-def on_columns(columns: slice | Array, projection: Projection) -> Projection:
+def on_columns(columns: slice, projection: Projection) -> Projection:
     """`projection` of some of the features. The others get zero weight, so feature sets can compete."""
 
     def fit(features: Array, labels: Array) -> Array:
@@ -48,6 +47,3 @@ def on_columns(columns: slice | Array, projection: Projection) -> Projection:
         return matrix
 
     return fit
-
-
-PROJECTIONS: Mapping[str, Projection] = {"scaled": standardise, "whitened": partial(whiten, shrink=0.1)}

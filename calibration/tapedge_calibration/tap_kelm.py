@@ -14,7 +14,8 @@ from tapedge.taps.quality import tap_fault
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.card import fit_card
 from tapedge_calibration.folds import specimens_per_class
-from tapedge_calibration.kelm import Search, balanced_sample, setting_errors, solve_kelm
+from tapedge_calibration.kelm import balanced_sample, solve_kelm
+from tapedge_calibration.kelm_search import Search, setting_errors
 
 KINDS = ("decay-1", "decay-1+timbre-1", "modes-1", "decay-1+timbre-1+modes-1")
 """The quickest first, and all families last."""

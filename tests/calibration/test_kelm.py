@@ -8,8 +8,11 @@ from sklearn.utils.class_weight import compute_sample_weight
 from tapedge.errors import DataError
 from tapedge_calibration import kelm as fitting
 from tapedge_calibration.folds import specimen_folds, specimen_numbers
-from tapedge_calibration.kelm import Search, choose_setting, cross_validate, fit_kelm, solve_kelm
+from tapedge_calibration.kelm import solve_kelm, trial_scores
+from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import on_columns, standardise, whiten
+
+SEARCH = Search({"scaled": standardise, "whitened": whiten}, (0.25, 1), (1, 10))
 
 
 def blobs(labels, apart=3.0, width=4, seed=0):
@@ -33,28 +36,16 @@ def test_the_low_rank_form_is_small_keeps_a_rare_class_and_agrees_with_the_full_
     monkeypatch.setattr(fitting, "MAX_CENTRES", 200)
     small = solve_kelm(x, labels, standardise, 0.25, 10)
     assert len(small.centres) == 200
-    assert small.evaluate(x[labels == 2])[1].max() < 1e-5
+    np.testing.assert_allclose(small.centres[-12:], full.centres[-12:])
     assert np.abs(small.scores(unseen) - full.scores(unseen)).mean() < 0.005
 
 
-def test_validation_by_specimen_exposes_labels_that_only_the_specimen_explains():
-    specimens = np.arange(240) // 6
-    rng, labels = np.random.default_rng(0), specimens % 2
-    x = rng.normal(size=(40, 12))[specimens] + rng.normal(0, 0.1, (240, 12))
-    by_row, by_specimen = (
-        cross_validate(x, labels, groups).scores.argmax(axis=1) for groups in (None, specimens)
-    )
-    assert (by_row == labels).mean() > 0.97
-    assert (by_specimen == labels).mean() < 0.7
-
-
-def test_a_held_out_label_cannot_reach_its_own_score(monkeypatch):
-    labels, specimens = np.arange(90) % 3, np.arange(90) // 30
-    x, scrambled = blobs(labels), labels.copy()
-    scrambled[:30] = (labels[:30] + 1) % 3
-    first, second = (cross_validate(x, y, specimens).scores for y in (labels, scrambled))
-    np.testing.assert_array_equal(first[:30], second[:30])
-    assert np.abs(first[30:] - second[30:]).max() > 0.5
+def test_a_trial_gives_the_scores_of_each_setting_fitted_alone():
+    labels, fold = np.arange(60) % 3, (np.arange(20, 60), np.arange(20))
+    x = blobs(labels)
+    alone = [solve_kelm(x[20:], labels[20:], whiten, gamma, c) for gamma in (0.5, 2) for c in (1, 10, 100)]
+    found = trial_scores(x, labels, fold, whiten, (0.5, 2), (1, 10, 100))
+    np.testing.assert_allclose(found, [kelm.scores(x[:20]) for kelm in alone], atol=1e-4)
 
 
 @pytest.mark.parametrize("finalists", [None, 1])
@@ -62,7 +53,7 @@ def test_the_search_finds_the_columns_and_the_width_that_matter(finalists):
     x = np.random.default_rng(0).uniform(-1, 1, (300, 6))
     labels = (np.sin(6 * x[:, 4]) * x[:, 5] > 0).astype(int)
     sets = {str(start): on_columns(slice(start, start + 2), standardise) for start in (0, 2, 4)}
-    setting = choose_setting(x, labels, search=Search(sets, gammas=(0.01, 2, 8), finalists=finalists))
+    _, setting = fit_kelm(x, labels, np.arange(300), Search(sets, (0.01, 2, 8), (1, 100), finalists))
     assert (setting.projection, setting.gamma) == ("4", 8)
 
 
@@ -79,15 +70,14 @@ def test_whitening_rounds_the_scatter_within_classes():
 def test_tiny_sets_and_constant_features_fit(count):
     labels = np.arange(count) % 2
     x = np.column_stack([labels, np.full(count, 0.1), np.zeros(count)])
-    assert fit_kelm(x, labels, ["one"] * count)[0].scores(x).argmax(axis=1).tolist() == labels.tolist()
-    assert np.isfinite(cross_validate(x * 0, labels).scores).all()
+    kelm, _ = fit_kelm(x, labels, np.zeros(count), SEARCH)
+    assert kelm.scores(x).argmax(axis=1).tolist() == labels.tolist()
+    assert np.isfinite(fit_kelm(x * 0, labels, np.arange(count), SEARCH)[0].scores(x)).all()
 
 
-def test_unusable_input_is_refused():
+def test_features_that_are_not_finite_are_refused():
     with pytest.raises(DataError, match="finite"):
-        fit_kelm(np.full((4, 2), np.nan), np.arange(4) % 2)
-    with pytest.raises(DataError, match="two specimens"):
-        cross_validate(np.eye(4), np.arange(4) % 2, ["one"] * 4)
+        fit_kelm(np.full((4, 2), np.nan), np.arange(4) % 2, np.arange(4), SEARCH)
 
 
 @given(

@@ -32,9 +32,7 @@ def test_numpy_alone_evaluates_the_npz(tmp_path):
     with np.load(tmp_path / "a.npz", allow_pickle=False) as m:
         codes = (FEATURES.astype(float) - m["mean"]) @ m["projection"]
         squares = ((codes[:, None] - m["centres"]) ** 2).sum(axis=-1)
-        scores, distances = KELM.evaluate(FEATURES)
-        np.testing.assert_allclose(np.exp(-squares) @ m["weights"], scores, atol=1e-9)
-        np.testing.assert_allclose(np.sqrt(squares.min(axis=1)), distances, atol=1e-6)
+        np.testing.assert_allclose(np.exp(-squares) @ m["weights"], KELM.scores(FEATURES), atol=1e-9)
         assert m["card.json"] == CARD.to_json()
 
 

@@ -11,7 +11,7 @@ from tapedge.errors import DataError
 from tapedge.images import counts, pyramid
 from tapedge.images.counts import MAX_SIDE, count_neighbours, window_products
 from tapedge.images.preprocess import foreground, preprocess, wavelet_filter
-from tapedge.images.read import read_image
+from tapedge.images.read import Picture, read_image
 from tapedge.images.recipe import Recipe
 from tapedge.images.texture import texture_features
 from tapedge_bench.engine.guarded import guarded
@@ -32,7 +32,7 @@ def test_real_images_match_independent_libraries(shared):
         *sorted(shared.glob("images/steel/*/001.jpg")),
         *sorted(shared.glob("images/welds/*/*"))[::70],
     ]:
-        image = read_image(file).astype(np.uint8)
+        image = read_image(file).pixels.astype(np.uint8)
         np.testing.assert_allclose(texture_features(image), peer_features(image), rtol=1e-6, atol=1e-8)
 
 
@@ -74,9 +74,9 @@ def test_the_markov_weights_of_a_field_made_with_known_ones():
 @pytest.mark.filterwarnings("error")
 def test_features_are_finite_on_a_blank_image_and_on_one_dot(level, side):
     grey, recipe = np.full((side, side), level, np.float32), Recipe(features="all", size=(side, side))
-    assert np.isfinite(recipe.describe(grey)).sum() == recipe.feature_count == 129
+    assert np.isfinite(recipe.describe(Picture(grey))).sum() == recipe.feature_count == 129
     grey[3, 4] = 255 - level
-    assert np.isfinite(recipe.describe(grey)).all()
+    assert np.isfinite(recipe.describe(Picture(grey))).all()
 
 
 def test_the_largest_image_overflows_no_counter():

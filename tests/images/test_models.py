@@ -10,7 +10,11 @@ from PIL import Image
 from support.textures import BLURS, texture, write_set
 from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.graph.card_file import read_card, with_card
+from tapedge.images.dataset import ImageSet
 from tapedge.images.judge import load_image_judge
+from tapedge.images.read import Picture
+from tapedge.images.recipe import Recipe
+from tapedge_calibration.image_model import fit_image_model
 from tapedge_training.train.images import train_images
 
 
@@ -92,7 +96,7 @@ def test_blank_and_foreign_images_are_unsure(model):
     ]
     for images, reason in (([x * 0, x * 0 + 255], "blank"), (foreign, "unlike")):
         for image in images:
-            judgement = judge.judge(image.astype(np.float32))
+            judgement = judge.judge(Picture(image.astype(np.float32)))
             assert judgement.verdict == "unsure"
             assert reason in judgement.reason
 
@@ -108,6 +112,38 @@ def test_colour_mapped_screenshots_are_cropped_in_training_and_in_judging(tmp_pa
     judge = load_image_judge(tmp_path / "a.npz")
     assert (judge.recipe.size, judge.recipe.preprocess) == ((48, 48), preprocess)
     assert all(judge.judge_file(file).label == file.parent.name for file in tmp_path.glob("unseen/*/*.png"))
+
+
+BLUE, RED = np.array([-15, 0, 39]), np.array([50, -25, 0])  # neither changes the brightness
+
+
+def write_tinted(folder, tint, patch, seed):
+    """Sound images in one tint, with a patch of 5 x 5 pixels in another."""
+    rng = np.random.default_rng(seed)
+    folder.mkdir(parents=True)
+    for number in range(30):
+        tints = np.tile(tint * rng.uniform(0.9, 1.1), (48, 48, 1))
+        tints[10:15, 10:15] = tints[0, 0] if patch is None else patch
+        pixels = np.rint(texture("sound", rng)[..., None] + tints).clip(0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    return folder
+
+
+@pytest.mark.parametrize("arch", ["kelm", "auto"])
+@pytest.mark.parametrize("tint", [0 * BLUE, BLUE], ids=["grey", "blue"])
+def test_a_defect_that_only_its_colour_shows_never_passes(tmp_path, arch, tint):
+    write_set(tmp_path / "known", ("pore",)).unlink()
+    write_tinted(tmp_path / "known/sound", tint, None, 0)
+    train_images(tmp_path / "known", model := tmp_path / "a.npz", arch)
+    assert verdicts(model, write_tinted(tmp_path / "plain", tint, None, 1))["pass"] >= 24
+    assert verdicts(model, write_tinted(tmp_path / "red", tint, RED, 2))["pass"] == 0
+
+
+def test_a_class_is_learnt_from_its_colour(tmp_path):
+    write_tinted(tmp_path / "known/sound", BLUE, None, 0)
+    write_tinted(tmp_path / "known/rust", BLUE, RED, 1)
+    assert "colour" in train_images(tmp_path / "known", tmp_path / "a.npz").origin
+    assert verdicts(tmp_path / "a.npz", write_tinted(tmp_path / "red", BLUE, RED, 2))["defect"] >= 24
 
 
 def test_without_specimens_the_card_says_that_the_accuracy_may_flatter(tmp_path):
@@ -186,8 +222,8 @@ def test_steel_is_recognised_at_other_sizes(shared, steel, tmp_path, size, box):
 
 def test_a_defect_in_either_view_withholds_green(model):
     judge, rng = load_image_judge(model), np.random.default_rng(2)
-    sound, pore = (texture(label, rng).astype(np.float32) for label in ("sound", "pore"))
-    noise = rng.uniform(0, 255, sound.shape).astype(np.float32)
+    sound, pore = (Picture(texture(label, rng).astype(np.float32)) for label in ("sound", "pore"))
+    noise = Picture(rng.uniform(0, 255, sound.pixels.shape).astype(np.float32))
     for views, verdict in (
         ((sound, noise), "pass"),
         ((sound, pore), "unsure"),
@@ -203,3 +239,15 @@ def test_welds_report_the_figure_by_film(shared, tmp_path):
     assert "whole specimens" in card.measured.validation
     assert card.measured.accuracy < 0.5
     assert any("Do not trust" in note for note in card.notes)
+
+
+def test_validation_by_specimen_exposes_labels_that_only_the_specimen_explains():
+    rng, specimens = np.random.default_rng(0), np.arange(240) % 40
+    features = rng.normal(size=(40, 35))[specimens] + rng.normal(0, 0.1, (240, 35))
+    labels, recipe = np.array(["pore", "crack"])[specimens % 2], Recipe(features="texture", size=(48, 48))
+    by_run, by_specimen = (
+        fit_image_model(ImageSet(recipe, features, labels, names, [], features[:1], np.array([0])), "kelm")[1]
+        for names in (np.full(240, ""), specimens.astype(str))
+    )
+    assert by_run.measured.accuracy > 0.97
+    assert by_specimen.measured.accuracy < 0.7

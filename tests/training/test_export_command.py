@@ -9,7 +9,8 @@ from support.recordings import WHOLE, knocks, listener, write_table
 from tapedge.graph import interpreter
 from tapedge.graph.card import Card, Head
 from tapedge.graph.card_file import read_card, with_card
-from tapedge_calibration.kelm import fit_kelm
+from tapedge_calibration.kelm import solve_kelm
+from tapedge_calibration.projections import standardise
 from tapedge_export.fidelity import sqnr_db
 from tapedge_export.kelm import write_kelm
 from tapedge_export.network import stock_outputs
@@ -136,7 +137,7 @@ def test_mistakes_get_one_sentence_and_write_nothing(cli, files, monkeypatch, co
 
 def test_a_kelm_goes_to_onnx_and_back(cli, tmp_path):
     features = np.random.default_rng(0).normal(size=(40, 5))
-    kelm, _ = fit_kelm(features, (features[:, 0] > 0).astype(int))
+    kelm = solve_kelm(features, (features[:, 0] > 0).astype(int), standardise, 1, 10)
     write_kelm(kelm, DRAFT.model_copy(update={"recipe": {"features": "spectrum-1"}}), tmp_path / "a.npz")
     assert cli("export", tmp_path / "a.npz", "--out", tmp_path / "b.onnx")[0] == 0
     assert cli("export", tmp_path / "b.onnx", "--out", tmp_path / "c.npz")[0] == 0

@@ -19,12 +19,13 @@ from sklearn.svm import SVC
 from tapedge.arrays import Array
 from tapedge.engine.kelm import project
 from tapedge.images.dataset import ImageSet, choose_recipe, load_images
+from tapedge.images.texture import COUNT
 from tapedge.taps.table import read_table
 from tapedge.taps.tapset import classes_of, targets_of
 from tapedge_bench.images.encoders import direct_weights, random_weights, sparse_codes
 from tapedge_calibration.folds import specimen_folds
 from tapedge_calibration.image_model import CS, GAMMAS, RSAE, SEARCHES, features_for, groups_of
-from tapedge_calibration.kelm import Search, fit_kelm
+from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import Projection, standardise
 from tapedge_calibration.rsae import unit_scales
 
@@ -89,7 +90,7 @@ def sparse_kelm(x: Array, labels: Array, groups: Array, unseen: Array, seed: int
 
 def comparisons(plain: ImageSet, cleaned: Array) -> Iterator[tuple[str, Array, Method]]:
     """Each method's name and the rows that it takes."""
-    texture = plain.with_only("texture").features
+    texture = plain.features[:, :COUNT]
     for arch in SEARCHES:
         yield f"`--arch {arch}`", np.arange(len(texture)), partial(as_trained, plain, arch)
     yield "Unscaled features, KELM", texture, kelm(unscaled)
@@ -136,7 +137,7 @@ def main(
 
     print(f"{len(labels):,} images; {repeats} random splits; {len(grouped)} folds of {validation}\n")
     print("| Method | Random 60/40, % | Left out, % | CPU s a split |\n|---|---|---|---|")
-    cleaning = plain.recipe.model_copy(update={"features": "texture", "preprocess": True})
+    cleaning = plain.recipe.model_copy(update={"features": "texture", "preprocess": True, "coloured": False})
     cleaned = np.array([cleaning.describe(cleaning.read(file)) for file in plain.files])
     for name, x, method in comparisons(plain, cleaned):
         if only in name:
@@ -148,7 +149,7 @@ def main(
         small = plain.recipe.model_copy(update={"size": (resnet_side, resnet_side)})
         show(
             name,
-            np.array([small.read(file) for file in plain.files]),
+            np.array([small.read(file).pixels for file in plain.files]),
             lambda x, y, _, unseen, seed: predict_with_resnet(x, y, unseen, resnet_steps, seed),
             most=1,
         )

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from itertools import cycle
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import cv2
 import numpy as np
 import typer
 
-from tapedge.arrays import Array
 from tapedge.engine.npz import npz_bytes
 from tapedge.images.dataset import COPY_EVERY, ImageSet, choose_recipe, load_images
 from tapedge.images.judge import ImageJudge
@@ -23,6 +22,7 @@ from tapedge_calibration.image_model import features_for, fit_image_model
 
 TIMED_IMAGES = 100
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+Input = TypeVar("Input")
 
 
 def fit(images: ImageSet, arch: str) -> ImageJudge:
@@ -51,16 +51,16 @@ def enlarged(images: ImageSet, count: int) -> ImageSet:
 def race(images: ImageSet) -> None:
     cv2.setNumThreads(1)
     paper, auto = fit(images, "rsae-kelm"), fit(images, "auto")
-    greys = [paper.recipe.read(file) for file in images.files[:: len(images.files) // TIMED_IMAGES + 1]]
+    views = [paper.recipe.read(file) for file in images.files[:: len(images.files) // TIMED_IMAGES + 1]]
 
-    def in_turn(call: Callable[[Array], object], inputs: list[Array]) -> Work:
+    def in_turn(call: Callable[[Input], object], inputs: list[Input]) -> Work:
         endless = cycle(inputs)
         return lambda: call(next(endless))
 
     contestants = {
-        "peer": in_turn(peer_features, [np.rint(grey).astype(np.uint8) for grey in greys]),
-        "paper": in_turn(paper.judge, greys),
-        "auto": in_turn(auto.judge, greys),
+        "peer": in_turn(peer_features, [np.rint(view.pixels).astype(np.uint8) for view in views]),
+        "paper": in_turn(paper.judge, views),
+        "auto": in_turn(auto.judge, views),
     }
     # Have glibc keep freed memory. Else page faults triple the peer's time.
     for threshold in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):

@@ -79,21 +79,16 @@ class Kelm:
         centres = self.centres.astype(np.float64)
         return self.projection.astype(np.float64), centres, (centres**2).sum(axis=1)
 
-    def evaluate(self, features: Array) -> tuple[Array, Array]:
-        """For (n, features): scores (n, classes), near +1 for the class and -1 for the others, and each row's
-        distance (n,) from the nearest centre, in kernel widths. A row that is not finite gives NaN."""
-        if features.ndim != 2 or features.shape[1] != self.feature_count:
+    def scores(self, features: Array) -> Array:
+        """(n, classes) for (n, features), or (classes,) for (features,): near +1 for the class and -1 for the
+        others. A row that is not finite gives NaN."""
+        if features.shape[-1] != self.feature_count:
             raise ModelError(f"The KELM takes rows of {self.feature_count} features, found {features.shape}.")
-        projection, centres, norms = self._wide
-        scores, nearest = np.empty((len(features), self.class_count)), np.empty(len(features))
-        for start in range(0, len(features), ROWS_AT_ONCE):
-            rows = slice(start, start + ROWS_AT_ONCE)
-            centred = features[rows].astype(np.float64) - self.mean
+        (projection, centres, norms), rows = self._wide, np.atleast_2d(features)
+        scores = np.empty((len(rows), self.class_count))
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            centred = rows[start : start + ROWS_AT_ONCE].astype(np.float64) - self.mean
             centred[~np.isfinite(centred)] = np.nan
             squares = squared_distances(project(centred, projection), centres, norms)
-            scores[rows], nearest[rows] = np.exp(-squares) @ self.weights, squares.min(axis=1)
-        return scores, np.sqrt(nearest)
-
-    def scores(self, features: Array) -> Array:
-        """(n, classes) for (n, features), or (classes,) for (features,)."""
-        return self.evaluate(np.atleast_2d(features))[0].reshape(*features.shape[:-1], self.class_count)
+            scores[start : start + ROWS_AT_ONCE] = np.exp(-squares) @ self.weights
+        return scores.reshape(*features.shape[:-1], self.class_count)

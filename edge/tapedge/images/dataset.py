@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL.Image import Resampling
 
-from tapedge.arrays import Array, Floats
+from tapedge.arrays import Array
 from tapedge.errors import DataError
+from tapedge.images.colour import is_coloured
 from tapedge.images.counts import MAX_SIDE
-from tapedge.images.read import Box, read_image
+from tapedge.images.read import Box, Picture, read_image
 from tapedge.images.recipe import MIN_SIDE, FeatureSet, Recipe, is_blank, resampled
 from tapedge.taps.table import Row, report_problems
 
@@ -38,8 +39,8 @@ class ImageSet:
 
     def with_only(self, features: FeatureSet) -> "ImageSet":
         recipe = self.recipe.model_copy(update={"features": features})
-        count = recipe.feature_count
-        return replace(self, recipe=recipe, features=self.features[:, :count], copies=self.copies[:, :count])
+        kept = self.recipe.columns_of(features)
+        return replace(self, recipe=recipe, features=self.features[:, kept], copies=self.copies[:, kept])
 
     def with_copies(self) -> tuple[Array, Array]:
         """The features of the images and then of the copies, and the number of each row's image."""
@@ -53,10 +54,11 @@ def choose_recipe(
 
     So 12-bit data in a 16-bit file fills the grey levels, and brightness still compares between images.
     """
-    sizes, lowest, highest = [], 0.0, 1e-20
+    sizes, lowest, highest, coloured = [], 0.0, 1e-20, False
     for row in rows[:: len(rows) // SURVEYED + 1]:
         with suppress(DataError):  # `load_images` reports it.
-            pixels = read_image(row.file, crop)
+            pixels, colours = read_image(row.file, crop)
+            coloured |= is_coloured(colours)
             sizes.append(pixels.shape[::-1])
             lowest, highest = min(lowest, float(pixels.min())), max(highest, float(pixels.max()))
     size = np.quantile(sizes or [(MIN_SIDE, MIN_SIDE)], 0.5, axis=0, method="higher")
@@ -68,6 +70,7 @@ def choose_recipe(
         features=features,
         size=(width, height),
         one_size=set(sizes) == {(width, height)},
+        coloured=coloured,
         black=0 - below,
         span=below + above,
         crop=crop,
@@ -83,9 +86,11 @@ def load_images(rows: Iterable[Row], recipe: Recipe, problems: Sequence[str] = (
     kept: dict[bytes, Row] = {}
     for row in rows:
         try:
-            if is_blank(grey := recipe.read(row.file)):
+            if is_blank((view := recipe.read(row.file)).pixels):
                 raise DataError(f"{row.file} is blank, so nothing can be learnt from it.")
-            twin = kept.setdefault(blake2b(grey.tobytes(), digest_size=16).digest(), row)
+            twin = kept.setdefault(
+                blake2b(b"".join(map(np.ndarray.tobytes, view)), digest_size=16).digest(), row
+            )
             if twin.label != row.label:
                 raise DataError(
                     f"{row.file} is labelled {row.label!r}, "
@@ -93,8 +98,8 @@ def load_images(rows: Iterable[Row], recipe: Recipe, problems: Sequence[str] = (
                 )
             if len(kept) > len(features):
                 if len(features) % COPY_EVERY == 0:
-                    copies[len(features)] = recipe.describe(_resized_and_back(grey, rng))
-                features.append(recipe.describe(grey))
+                    copies[len(features)] = recipe.describe(_resized_and_back(view, rng))
+                features.append(recipe.describe(view))
         except DataError as error:
             found.append(row_problem(row, error))
     report_problems(found)
@@ -111,11 +116,11 @@ def load_images(rows: Iterable[Row], recipe: Recipe, problems: Sequence[str] = (
     )
 
 
-def _resized_and_back(grey: Floats, rng: np.random.Generator) -> Floats:
-    (height, width), scale = grey.shape, 2 ** rng.uniform(-0.7, 0.7)
+def _resized_and_back(view: Picture, rng: np.random.Generator) -> Picture:
+    (height, width), scale = view.pixels.shape, 2 ** rng.uniform(-0.7, 0.7)
     method = rng.choice([Resampling.BILINEAR, Resampling.BICUBIC, Resampling.LANCZOS])
-    other = resampled(grey, (round(width * scale), round(height * scale)), int(method))
-    return resampled(other, (width, height)).clip(0, 255)
+    other = resampled(view.pixels, (round(width * scale), round(height * scale)), int(method))
+    return view._replace(pixels=resampled(other, (width, height)).clip(0, 255))
 
 
 def row_problem(row: Row, error: DataError) -> str:

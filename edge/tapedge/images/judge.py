@@ -1,23 +1,22 @@
 """Verdicts for image files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
 
-from tapedge.arrays import Floats
 from tapedge.engine.kelm import Kelm
 from tapedge.engine.kelm_file import read_kelm
-from tapedge.errors import DataError, ModelError
+from tapedge.errors import ModelError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
 from tapedge.graph.modelfile import naming
-from tapedge.images.dataset import row_problem
+from tapedge.images.colour import is_coloured
+from tapedge.images.read import Picture
 from tapedge.images.recipe import Recipe, descriptor_of, is_blank
 from tapedge.inspection.judging.verdict import Judgement, Verdict, decide
-from tapedge.taps.table import Row, report_problems
 
 BLANK = Judgement(Verdict.UNSURE, reason="the image is blank")
 
@@ -32,7 +31,7 @@ class ImageJudge:
         """Raises `DataError` for a file that is no usable image."""
         return self.judge(*self.recipe.views(path))
 
-    def judge(self, likelier: Floats, other: Floats | None = None) -> Judgement:
+    def judge(self, likelier: Picture, other: Picture | None = None) -> Judgement:
         """Takes `Recipe.views`. The other view can find a defect and withhold green, but never give it."""
         second = None if other is None else self._decide(other)
         if second is None or second.verdict != Verdict.DEFECT:
@@ -40,20 +39,22 @@ class ImageJudge:
         first = self._decide(likelier, bar="like a defect at another scale")
         return first if first.verdict == Verdict.DEFECT or first.label in self.card.sound else second
 
-    def _decide(self, grey: Floats, bar: str | None = None) -> Judgement:
-        if is_blank(grey):
+    def _decide(self, view: Picture, bar: str | None = None) -> Judgement:
+        if is_blank(view.pixels):
             return BLANK
-        features = self.recipe.describe(grey)
+        if is_coloured(view.colours) and not self.recipe.coloured:
+            bar = "it has colours, and the model knows only grey images"
+        features = self.recipe.describe(view)
         return decide(self.card, self.kelm.scores(features), descriptor_of(features), bar=bar)
 
     def stages(self, path: Path | None = None) -> dict[str, Callable[[], object]]:
         """The steps of `judge`, to be timed, on that file or else on noise of the model's size."""
         noise = np.random.default_rng(0).normal(128, 20, self.recipe.size[::-1]).astype(np.float32)
-        grey = self.recipe.read(path) if path else noise
-        features = self.recipe.describe(grey)
+        view = self.recipe.read(path) if path else Picture(noise)
+        features = self.recipe.describe(view)
         scores = self.kelm.scores(features)
         return {
-            "features": lambda: (is_blank(grey), self.recipe.describe(grey)),
+            "features": lambda: (is_blank(view.pixels), self.recipe.describe(view)),
             "score": lambda: self.kelm.scores(features),
             "verdict": lambda: decide(self.card, scores, descriptor_of(features)),
         }
@@ -77,17 +78,6 @@ def load_image_judge(model: Path) -> ImageJudge:
         if widths != {kelm.feature_count} or len(card.classes) != kelm.class_count:
             raise ModelError("its card does not belong to its matrices")
     # Loads the kernels and any filters now, so that the first image does not wait for them.
-    recipe.describe(recipe.grey(np.zeros((64, 64, 3) if recipe.preprocess else (64, 64), np.float32)))
+    black = np.zeros((64, 64, 3) if recipe.preprocess else (64, 64), np.float32)
+    recipe.describe(Picture(recipe.grey(black)))
     return ImageJudge(card, recipe, kelm)
-
-
-def judge_images(model: Path, rows: Sequence[Row]) -> Iterator[Judgement]:
-    """One for each row. Unreadable files are all named in one error, before any judgement is given."""
-    judge, judgements, problems = load_image_judge(model), [], []
-    for row in rows:
-        try:
-            judgements.append(judge.judge_file(row.file))
-        except DataError as error:
-            problems.append(row_problem(row, error))
-    report_problems(problems)
-    return iter(judgements)

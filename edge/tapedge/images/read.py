@@ -1,13 +1,18 @@
 """Image files as arrays of real numbers, whatever their format, depth and palette."""
 
+import ctypes
+import logging
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from tapedge.arrays import Floats
+from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError
+from tapedge.images.colour import GREY, colour_features
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
 MAX_PIXELS = 50_000_000
@@ -15,9 +20,21 @@ MAX_PIXELS = 50_000_000
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels from the top left corner; right and bottom are outside the box."""
 
+# A damaged file gets our one error, and none from Pillow or its libtiff on stderr.
+logging.getLogger("PIL").addHandler(logging.NullHandler())
+with suppress(AttributeError):
+    ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
 
-def read_image(path: Path, crop: Box | None = None, colour: bool = False) -> Floats:
-    """(height, width) brightness, or with `colour` (height, width, 3); 8- and 16-bit white are both 255.
+
+class Picture(NamedTuple):
+    """An image's pixels, and the `colour_features` that it had."""
+
+    pixels: Floats
+    colours: Array = GREY
+
+
+def read_image(path: Path, crop: Box | None = None, rgb: bool = False) -> Picture:
+    """Pixels are (height, width) brightness, or with `rgb` (height, width, 3); 8- and 16-bit white are 255.
 
     The image is turned as its EXIF tag says, and transparent parts are black. Float and 32-bit images
     keep their values.
@@ -32,10 +49,10 @@ def read_image(path: Path, crop: Box | None = None, colour: bool = False) -> Flo
         pixels = np.asarray(image, np.float32) / np.float32(257 if image.mode.startswith("I;16") else 1)
         if not (np.abs(pixels) < 1e30).all():
             raise DataError(f"{path} has pixels that are not finite numbers.")
-        return np.stack([pixels] * 3, axis=-1) if colour else pixels
+        return Picture(np.stack([pixels] * 3, axis=-1) if rgb else pixels)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB" if colour else "L"), np.float32)
+    return Picture(np.asarray(image.convert("RGB" if rgb else "L"), np.float32), colour_features(image))
 
 
 def _decode(path: Path) -> Image.Image:
@@ -48,7 +65,7 @@ def _decode(path: Path) -> Image.Image:
             if image.format != "MPO" and getattr(image, "is_animated", False):
                 raise DataError(f"{path} holds several images; save each as a file of its own.")
             upright = ImageOps.exif_transpose(image)
-            return upright if upright.mode != "LAB" else upright.getchannel("L")
+            return upright.convert("RGB") if upright.mode == "LAB" else upright
     except DataError:
         raise
     except Image.DecompressionBombError as error:

@@ -10,15 +10,14 @@ from pydantic import Field, field_validator
 
 from tapedge.arrays import Array, Floats
 from tapedge.graph.card import Part
-from tapedge.images import pyramid, texture
+from tapedge.images import colour, pyramid, texture
 from tapedge.images.counts import MAX_SIDE
-from tapedge.images.read import Box, read_image
+from tapedge.images.read import Box, Picture, read_image
 
 MIN_SIDE = 32
 
 FeatureSet = Literal["texture", "all"]
 """The paper's features, or those followed by the pyramid's."""
-FEATURE_COUNTS: dict[FeatureSet, int] = {"texture": texture.COUNT, "all": texture.COUNT + pyramid.COUNT}
 
 Side = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
 
@@ -27,11 +26,13 @@ class Recipe(Part):
     """Crop, resample to `size` (width, height), and scale so that `black` + `span` is white.
 
     one_size: the training images all had that size, so none was resampled.
+    coloured: some of them had colours, so colour features follow the others.
     """
 
     features: FeatureSet
     size: tuple[Side, Side]
     one_size: bool = True
+    coloured: bool = False
     black: Annotated[float, Field(gt=-1e31, le=0)] = 0.0
     span: Annotated[float, Field(gt=1e-31, lt=1e32)] = 255.0
     crop: Box | None = None
@@ -46,24 +47,25 @@ class Recipe(Part):
 
     @property
     def feature_count(self) -> int:
-        return FEATURE_COUNTS[self.features]
+        return texture.COUNT + pyramid.COUNT * (self.features == "all") + colour.COUNT * self.coloured
 
-    def read(self, path: Path) -> Floats:
+    def read(self, path: Path) -> Picture:
         """(height, width) grey levels from 0 to 255, at the model's size."""
-        return self.grey(resampled(read_image(path, self.crop, self.preprocess), self.size))
+        pixels, colours = read_image(path, self.crop, self.preprocess)
+        return Picture(self.grey(resampled(pixels, self.size)), colours)
 
-    def views(self, path: Path) -> list[Floats]:
+    def views(self, path: Path) -> list[Picture]:
         """What an image may be, the likelier first. One of another size shows the usual field at another
         scale, which is likelier if it has the usual shape, or else another field at the usual scale."""
-        pixels = read_image(path, self.crop, self.preprocess)
+        pixels, colours = read_image(path, self.crop, self.preprocess)
         views, size = [self.grey(resampled(pixels, self.size))], pixels.shape[1::-1]
         if self.one_size and size != self.size and min(size) >= MIN_SIDE and max(size) <= MAX_SIDE:
             same_shape = isclose(size[0] / size[1], self.size[0] / self.size[1], rel_tol=0.05)
             views.insert(1 if same_shape else 0, self.grey(pixels))
-        return views
+        return [Picture(view, colours) for view in views]
 
     def grey(self, pixels: Floats) -> Floats:
-        """Grey levels from 0 to 255 for what `read_image` gave."""
+        """Grey levels from 0 to 255 for the pixels that `read_image` gave."""
         pixels = np.asarray(np.clip(pixels - self.black, 0, self.span) * (255 / self.span), np.float32)
         if not self.preprocess:
             return pixels
@@ -71,11 +73,21 @@ class Recipe(Part):
 
         return preprocess(pixels)
 
-    def describe(self, grey: Floats) -> Array:
-        """The features of a view."""
+    def describe(self, view: Picture) -> Array:
+        """(feature_count,)"""
+        grey, colours = view
         stretch = self.size[0] / grey.shape[1], self.size[1] / grey.shape[0]
-        found = texture.texture_features(np.rint(grey).astype(np.uint8), stretch)
-        return found if self.features == "texture" else np.append(found, pyramid.pyramid_features(grey))
+        found = [texture.texture_features(np.rint(grey).astype(np.uint8), stretch)]
+        if self.features == "all":
+            found.append(pyramid.pyramid_features(grey))
+        return np.concatenate([*found, colours] if self.coloured else found)
+
+    def columns_of(self, features: FeatureSet) -> Array:
+        """Where in these features those of a smaller set are."""
+        columns = np.arange(self.feature_count)
+        if features == self.features:
+            return columns
+        return np.delete(columns, slice(texture.COUNT, texture.COUNT + pyramid.COUNT))
 
 
 def descriptor_of(features: Array) -> Array:
