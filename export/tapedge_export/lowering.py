@@ -1,19 +1,21 @@
 """What the writers share: the int8 operators that become convolutions, and bounds that need no operator."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import UnsupportedError
 from tapedge.graph.arithmetic import stored
-from tapedge.graph.form import Affine, Conv, Node, Quant, Window
+from tapedge.graph.form import Affine, Conv, Graph, Node, Quant, Window
 from tapedge_calibration.quantise.weights import BIAS_LIMIT, LEAST_GAIN, WEIGHT_LIMIT
 
 
-def label(node: Node, number: int) -> str:
-    """A name for a node's output. The source's own names are not kept, since they may hold anything."""
-    return re.sub(r"(?<=.)(?=[A-Z])", "_", type(node.op).__name__).lower() + f"_{number}"
+def renamed(graph: Graph) -> Iterator[tuple[Node, str]]:
+    """Each node with a name for its output. The source's own are not kept, since they may hold anything."""
+    for number, node in enumerate(graph.nodes):
+        yield node, re.sub(r"(?<=.)(?=[A-Z])", "_", type(node.op).__name__).lower() + f"_{number}"
 
 
 def rescales(op: Affine) -> bool:

@@ -12,10 +12,11 @@ from tapedge.engine.native import compile_graph
 from tapedge.engine.stock import OPENERS
 from tapedge.errors import ModelError, SettingsError
 from tapedge.files import write_atomically
-from tapedge.graph import form, interpreter
+from tapedge.graph import interpreter
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import with_card
 from tapedge.graph.form import Graph
+from tapedge.graph.head import gives_probabilities
 from tapedge.graph.modelfile import format_of
 from tapedge.graph.read import read_listing
 from tapedge_calibration.quantise.conversion import Conversion
@@ -79,10 +80,6 @@ def export_network(
     content = with_card(content, card) if card else content
     write_atomically(out, content)
     return replace(fidelity, size_bytes=len(content))
-
-
-def gives_probabilities(graph: Graph) -> bool:
-    return any(isinstance(node.op, form.Softmax) for node in graph.nodes[-1:])
 
 
 def float_outputs(graph: Graph, inputs: Array) -> Floats:

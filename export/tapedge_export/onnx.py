@@ -1,7 +1,8 @@
 """Writes a graph as ONNX: float operators, with a quantise and a dequantise round each int8 tensor (QDQ).
 
-Integers are stored unsigned, weights too, because ONNX Runtime's mixed-sign kernels saturate on x86
-processors without VNNI.
+Activations are stored unsigned and weights signed, which is what ONNX Runtime multiplies fastest. On x86
+without VNNI that mix saturates past `PAIR_LIMIT`, so weights that the quantiser has not kept within it are
+stored unsigned.
 """
 
 from typing import Any
@@ -11,13 +12,15 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from tapedge.arrays import Array
 from tapedge.graph import form
+from tapedge.graph.curves import GELU_CUBIC, GELU_GAIN
 from tapedge.graph.form import Graph, Node, Quant, Tensor, Window
+from tapedge_calibration.quantise.weights import PAIR_LIMIT, pair_sums
 from tapedge_export.lowering import (
     as_depthwise,
     averaging,
     binding_bounds,
     eight_bit_weights,
-    label,
+    renamed,
     rescales,
 )
 
@@ -29,10 +32,7 @@ UNSIGNED = 128
 
 def to_onnx(graph: Graph) -> bytes:
     """The input is (1, channels, length), and so is the output, less its last axis if the length is 1."""
-    writer = _Writer(graph)
-    for number, node in enumerate(graph.nodes):
-        writer.write(node, label(node, number))
-    return writer.finish()
+    return _Writer(graph).content()
 
 
 class _Writer:
@@ -42,13 +42,12 @@ class _Writer:
         self.constants: dict[tuple[str, tuple[int, ...], bytes], TensorProto] = {}
         self.names = {graph.input: "input"}
 
-    def write(self, node: Node, name: str) -> None:
-        value = self._compute(node, [self._real(tensor) for tensor in node.inputs])
-        if quant := node.output.quant:
-            value = self._emit("QuantizeLinear", value, *self._parameters(quant), name=name)
-        self.names[node.output] = value
-
-    def finish(self) -> bytes:
+    def content(self) -> bytes:
+        for node, name in renamed(self.graph):
+            value = self._compute(node, [self._real(tensor) for tensor in node.inputs])
+            if quant := node.output.quant:
+                value = self._emit("QuantizeLinear", value, *self._parameters(quant), name=name)
+            self.names[node.output] = value
         source, result = self.graph.input, self.graph.output
         shape = [1, result.channels] if result.length == 1 else [1, *result.shape]
         self._emit("Reshape", self.names[result], np.array(shape), name="output")
@@ -75,6 +74,8 @@ class _Writer:
                     statistics = np.zeros_like(op.scale), np.ones_like(op.scale)
                     x = self._emit("BatchNormalization", x, op.scale, op.shift, *statistics, epsilon=0.0)
                 return self._clip(x, op.low, op.high, target)
+            case form.Curve():
+                return self._curve(op, x)
             case form.MaxPool():
                 return self._emit("MaxPool", x, **_sliding(op.window))
             case form.AveragePool() if op.window == Window(node.inputs[0].length, op.window.stride):
@@ -84,8 +85,8 @@ class _Writer:
             case form.AveragePool():
                 counted = int(op.count_padding)
                 return self._emit("AveragePool", x, count_include_pad=counted, **_sliding(op.window))
-            case form.Add():
-                return self._clip(self._emit("Add", *inputs), op.low, op.high, target)
+            case form.Add() | form.Mul():
+                return self._clip(self._emit(type(op).__name__, *inputs), op.low, op.high, target)
             case form.Concat():
                 return self._emit("Concat", *inputs, axis=1 + op.axis)
             case form.Pad():
@@ -97,19 +98,41 @@ class _Writer:
                 return self._emit("Reshape", x, np.array([1, op.channels, op.length]))
             case form.Transpose():
                 return self._emit("Transpose", x, perm=[0, 2, 1])
-            case form.Softmax():
-                return self._emit("Softmax", x, axis=1)
+            case form.Softmax() | form.LogSoftmax():
+                return self._emit(type(op).__name__, x, axis=1)
+
+    def _curve(self, op: form.Curve, x: str) -> str:
+        def scaled(value: str, gain: float, shift: float = 0.0) -> str:
+            value = self._emit("Mul", value, np.array(gain, np.float32))
+            return self._emit("Add", value, np.array(shift, np.float32)) if shift else value
+
+        match op.kind:
+            case "leaky" | "elu":
+                return self._emit("Elu" if op.kind == "elu" else "LeakyRelu", x, alpha=float(op.slope))
+            case "sigmoid" | "tanh" | "erf":
+                return self._emit(op.kind.title(), x)
+            case "silu":
+                gate = self._emit("Sigmoid", x)
+            case "hard_swish":
+                gate = self._emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+            case "gelu":
+                gate = scaled(self._emit("Erf", scaled(x, 0.5**0.5)), 0.5, 0.5)
+            case "gelu_tanh":
+                factor = scaled(self._emit("Mul", x, x), 2 * GELU_GAIN * GELU_CUBIC, 2 * GELU_GAIN)
+                gate = self._emit("Sigmoid", self._emit("Mul", x, factor))
+        return self._emit("Mul", x, gate)
 
     def _convolve(self, op: form.Conv, x: str, source: Quant | None) -> str:
         weights: str | Array = op.weights
         bias: str | Array = op.bias
         if source and op.weight_scales is not None:
-            unsigned = (eight_bit_weights(op).astype(np.int16) + UNSIGNED).astype(np.uint8)
-            scales = op.weight_scales
+            stored, scales, zero_point = eight_bit_weights(op), op.weight_scales, 0
+            if np.abs(pair_sums(op, op.weights.reshape(len(stored), -1))).max() > PAIR_LIMIT:
+                stored, zero_point = (op.weights + UNSIGNED).astype(np.uint8), UNSIGNED
             if op.groups > 1 and (scales == scales[0]).all():
                 scales = scales[:1].reshape(())
-            zero_points = np.full(scales.shape, UNSIGNED, np.uint8)
-            weights = self._emit("DequantizeLinear", unsigned, scales, zero_points, axis=0)
+            zero_points = np.full(scales.shape, zero_point, stored.dtype)
+            weights = self._emit("DequantizeLinear", stored, scales, zero_points, axis=0)
             bias = self._emit(
                 "DequantizeLinear", op.bias, np.asarray(scales * np.float32(source.scale)), axis=0
             )

@@ -3,12 +3,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from support.exporting import Net
+from support.exporting import Net, writable
 from support.random_graphs import random_graph
 from tapedge.errors import DataError, ModelError
 from tapedge.graph import arithmetic, form, interpreter
 from tapedge.graph.form import Window
-from tapedge_calibration.quantise import quantise, weights
+from tapedge_calibration.quantise import encoding, quantise, weights
 from tapedge_calibration.quantise.conversion import Conversion
 from tapedge_calibration.quantise.sample import MOST_TAPS, choose_sample
 from tapedge_export.fidelity import sqnr_db
@@ -71,7 +71,29 @@ def relu6():
     return net.graph
 
 
-@pytest.mark.parametrize("build", [dense_block, residual, relu_before_norm, relu6])
+def leaky_and_gated():
+    net = Net(1, 128)
+    net.conv(8, 9, UNEVEN)
+    x = net(form.Curve("leaky", 0.1))
+    net(form.AveragePool(Window(128)))
+    net(form.Affine.of(8, 1 / UNEVEN))
+    net(form.Mul(), x, net(form.Curve("sigmoid")))
+    net(form.Affine.of(8, 1 / UNEVEN))
+    net.conv(4, 3)
+    return net.graph
+
+
+def test_no_steps_are_spent_where_a_curve_is_flat(monkeypatch):
+    net = Net(1, 128)
+    net.conv(8, 9, 30.0)
+    net(form.Curve("tanh"))
+    net.conv(4, 3)
+    narrowed = held_out_db(net.graph)
+    monkeypatch.setattr(encoding, "FLAT", -1)
+    assert narrowed > held_out_db(net.graph) + 4
+
+
+@pytest.mark.parametrize("build", [dense_block, residual, relu_before_norm, relu6, leaky_and_gated])
 def test_channels_of_very_different_sizes_each_get_the_whole_range(build):
     assert held_out_db(build()) > 29
     assert b"mum" not in to_tflite(quantise(build(), noise(build(), 60))), (
@@ -80,7 +102,7 @@ def test_channels_of_very_different_sizes_each_get_the_whole_range(build):
 
 
 def test_random_graphs_of_every_operator():
-    graphs = [random_graph(seed, int8=False)[0] for seed in range(120)]
+    graphs = [writable(random_graph(seed, int8=False)[0]) for seed in range(120)]
     found = [held_out_db(graph) for graph in graphs if max(x.size for x in graph.readers()) < 5000]
     assert len(found) > 60 and np.median(found) > 34 and np.quantile(found, 0.05) > 20
 
@@ -117,8 +139,8 @@ def test_silence_falls_on_a_step_when_taps_have_quiet_tails():
     taps = noise(graph := net.head(), 30) * np.exp(-np.arange(512) / 20)
     conversion = Conversion(graph, taps)
     first = conversion.source.nodes[0]
-    encoding = conversion.encodings[first.output]
-    steps = encoding.encode(first.op.bias) / encoding.quant.scale
+    chosen = conversion.encodings[first.output]
+    steps = chosen.encode(first.op.bias) / chosen.quant.scale
     assert np.mean(np.abs(steps - np.rint(steps)) < 1e-3) > 0.7
 
 

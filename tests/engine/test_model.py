@@ -40,6 +40,11 @@ def test_back_ends_agree_and_threads_may_share_them(name):
             model.logits(np.zeros(3))
 
 
+@pytest.mark.parametrize("backend", ["native", "litert"])
+def test_the_sigmoid_of_one_logit_is_a_probability(backend):
+    assert load_model(EXPORTED / "gated-int8.tflite", backend).ends_in_softmax
+
+
 def test_the_scores_are_found_among_two_outputs_in_either_order(tmp_path):
     proto = onnx.load(ONNX)
     proto.graph.output.reverse()
@@ -65,10 +70,8 @@ def test_auto_falls_back_and_info_says_why(cli):
     assert (model.backend, model.ends_in_softmax) == ("litert", True)
     assert model.logits(inputs_for(model)[0]).sum() == pytest.approx(1, abs=0.02)
     code, out, _ = cli("info", path)
-    assert (
-        code == 0 and "litert: native does not cover it" in out and "LOGISTIC" in out and "calibrate" in out
-    )
-    with pytest.raises(UnsupportedError, match="LOGISTIC"):
+    assert code == 0 and "litert: native does not cover it" in out and "SUB" in out and "calibrate" in out
+    with pytest.raises(UnsupportedError, match="SUB"):
         load_model(path, "native")
 
 

@@ -1,17 +1,18 @@
-from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from support.exporting import Net, in_tflite_runtime, without_xnnpack
+from support.exporting import Net, in_tflite_runtime, on_haswell, without_xnnpack, writable
 from support.random_graphs import KINDS, assert_same, random_graph
 from tapedge.errors import UnsupportedError
 from tapedge.graph import form, interpreter
 from tapedge.graph.form import Window
 from tapedge.graph.read import read_graph
 from tapedge_calibration.quantise import quantise
+from tapedge_export.fidelity import sqnr_db
 from tapedge_export.network import stock_outputs
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
@@ -20,20 +21,12 @@ OPERATORS = sorted(set(KINDS.split()))
 NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 
 
-def symmetric(graph):
-    def limited(op):
-        int8 = isinstance(op, form.Conv) and op.weight_scales is not None
-        return replace(op, weights=op.weights.clip(-127, 127)) if int8 else op
-
-    return replace(graph, nodes=tuple(replace(node, op=limited(node.op)) for node in graph.nodes))
-
-
 def cases(kind, int8, count=12):
     """(graph, inputs, the interpreter's answers) for graphs of this one operator."""
     for seed in range(count):
         graph, inputs = random_graph(seed, int8, [kind])
         if graph.input.size < 20_000:
-            yield symmetric(graph), inputs, interpreter.run(symmetric(graph), inputs)
+            yield writable(graph), inputs, interpreter.run(writable(graph), inputs)
 
 
 def assert_close(graph, found, expected):
@@ -69,7 +62,7 @@ def test_chains_of_float_operators_keep_their_layout(write):
     for seed in range(60):
         graph, inputs = random_graph(seed, int8=False)
         if max(tensor.size for tensor in graph.readers()) < 20_000:
-            content, expected = write(graph), interpreter.run(graph, inputs)
+            content, expected = write(writable(graph)), interpreter.run(writable(graph), inputs)
             assert_same(stock_outputs(content, inputs), expected, exact=False)
             assert_same(interpreter.run(read_graph(content), inputs), expected, exact=False)
 
@@ -79,6 +72,27 @@ def test_weights_with_a_zero_point_are_refused(write):
     graphs = (random_graph(seed, True, ["conv"])[0] for seed in range(20))
     with pytest.raises(UnsupportedError, match="symmetric"):
         write(next(graph for graph in graphs if graph.nodes[1].op.weights.max() > 127))
+
+
+def activated(op):
+    net = Net(1, 64)
+    net.conv(6, 5, 3.0)
+    net(op)
+    net.conv(3, 3)
+    taps = net.rng.standard_normal((30, 64), np.float32)
+    return net.graph, quantise(net.graph, taps), taps
+
+
+@pytest.mark.parametrize("kind", get_args(form.CurveKind))
+@pytest.mark.parametrize("write", [to_tflite, to_onnx])
+def test_each_curve_is_true_in_int8_and_reads_back_as_one(kind, write):
+    source, graph, taps = activated(op := form.Curve(kind, 0.25 if kind == "leaky" else 1.0))
+    if (kind, write) == ("erf", to_tflite):
+        with pytest.raises(UnsupportedError, match=r"export it as \.onnx"):
+            write(graph)
+    else:
+        assert sqnr_db(interpreter.run(source, taps), stock_outputs(write(graph), taps)) > 29
+        assert [node.op for node in read_graph(write(graph)).nodes[2:-2]] == [op]
 
 
 @pytest.fixture(scope="module")
@@ -128,13 +142,40 @@ def test_tflite_follows_the_int8_specification(dense_block):
     assert {(buffer.data.ctypes.data - start) % 16 for buffer in model.buffers[1:]} == {0}
 
 
-def test_onnx_is_qdq_and_unsigned(dense_block):
+def test_onnx_is_qdq_with_signed_weights(dense_block):
     body = onnx.load_from_string(to_onnx(dense_block)).graph
-    assert onnx.TensorProto.INT8 not in {constant.data_type for constant in body.initializer}
+    assert {weights.data_type for weights in body.initializer if len(weights.dims) == 3} == {
+        onnx.TensorProto.INT8
+    }
     makers = {node.output[0]: node.op_type for node in body.node}
     assert {makers[x] for node in body.node if node.op_type == "Conv" for x in node.input} == {
         "DequantizeLinear"
     }
+
+
+def test_onnx_runtime_does_not_saturate_on_a_cpu_without_vnni(need, tmp_path):
+    """Each of its kernels for signed weights, on inputs at full scale; then weights that are too large."""
+    rng, every = np.random.default_rng(0), []
+    for channels, outputs, width, groups in [
+        (16, 16, 3, 1),
+        (5, 7, 3, 1),
+        (1, 8, 9, 1),
+        (6, 4, 20, 2),
+        (16, 16, 5, 16),
+        (3, 3, 5, 3),
+        (3, 6, 5, 3),
+    ]:
+        net = Net(channels, 20)
+        weights = rng.uniform(0.5, 1, (outputs, channels // groups, width)) * rng.choice(
+            [1, 1, -1], (outputs, channels // groups, width)
+        )
+        net(form.Conv(np.float32(weights), np.zeros(outputs, "f"), Window(width), groups))
+        taps = np.float32(rng.choice([0, 1], (16, channels, 20)))
+        every.append((quantise(net.graph, taps), taps))
+    every += [(graph, inputs) for graph, inputs, _ in cases("conv", True, 6)]
+    found = on_haswell(need("qemu-x86_64-static"), tmp_path, [(to_onnx(graph), x) for graph, x in every])
+    for (graph, inputs), answers in zip(every, found, strict=True):
+        assert_close(graph, answers, interpreter.run(graph, inputs))
 
 
 @pytest.mark.parametrize("write", [to_tflite, to_onnx])

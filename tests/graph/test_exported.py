@@ -39,7 +39,21 @@ def test_a_dilation_through_the_batch_becomes_one_convolution():
 
 
 @pytest.mark.parametrize(
-    ("name", "opset"), [("plain", 9), ("plain", 20), ("dense", 11), ("causal", 13), ("image", 17)]
+    ("name", "expected"),
+    [
+        ("gated-int8.tflite", "silu gelu sigmoid hard_swish sigmoid"),
+        ("gated-float.tflite", "silu gelu sigmoid hard_swish sigmoid"),
+        ("gated-float.onnx", "gelu gelu_tanh silu hard_swish tanh"),
+    ],
+)
+def test_each_activation_is_one_curve(name, expected):
+    curves = [node.op.kind for node in read_graph(EXPORTED / name).nodes if isinstance(node.op, form.Curve)]
+    assert curves == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "opset"),
+    [("plain", 9), ("plain", 20), ("dense", 11), ("causal", 13), ("image", 17), ("gated", 13)],
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_pytorchs_older_exporter_and_each_way_of_quantising(name, opset, tmp_path):
@@ -63,7 +77,7 @@ def test_pytorchs_older_exporter_and_each_way_of_quantising(name, opset, tmp_pat
 def test_the_zoo_is_covered(tmp_path):
     from tapedge_bench.engine import zoo
 
-    for name in ("tiny", "odd", "causal", "inception", "multichannel"):
+    for name in ("tiny", "odd", "causal", "inception", "multichannel", "gated", "leaky"):
         network, path = zoo.NETWORKS[name], tmp_path / f"{name}.onnx"
         zoo.export_float(zoo.build(network), network.inputs(1), path)
         np.testing.assert_allclose(*both_answers(path.read_bytes(), network.inputs(2)), atol=1e-4)

@@ -69,6 +69,17 @@ def ints(**lists):
         "y = Clip(x, , half)",
         "a = Neg(half) y = Clip(x, half, a)",
         "y = PRelu(x, column)",
+        "y = PRelu(x, half)",
+        "a = Abs(x) b = Elu<alpha = 0.7>(a) c = Sub(x, b) y = Elu<alpha = 0.7>(c)",
+        "a = HardSigmoid(x) b = HardSwish(x) c = Tanh(x) d = Mul(a, b) y = Mul(c, d)",
+        'a = Gelu(x) b = Gelu<approximate = "tanh">(x) y = Concat<axis = 1>(a, b)',
+        "a = Constant<value_float = 3.0>() y = Pow(x, a)",
+        "a = GlobalMaxPool(x) y = Mul(a, x)",
+        "a = ReduceMean(x) y = Mul(x, a)",
+        ints(a=[0, 1]) + "b = ReduceMax<keepdims = 0>(x, a) y = Mul(x, b)",
+        ints(a=[1]) + "b = Transpose<perm = [0, 2, 1]>(x) c = ReduceMax(b, a) y = Mul(b, c)",
+        ints(a=[2]) + "b = Transpose<perm = [0, 2, 1]>(x) c = ReduceMax(b, a) y = Mul(b, c)",
+        "y = LogSoftmax(x)",
         "y = Softmax(x)",
         "y = Softmax<axis = 1>(x)",
         ints(p=[0, 1, -2, 0, 0, 3]) + "y = Pad(x, p)",
@@ -85,7 +96,8 @@ def test_float_operators(body):
 
 
 @pytest.mark.parametrize(
-    "body", ["y = Softmax(x)", "y = Clip<min = -0.5>(x)", "y = Pad<pads = [0,0,1,0,0,2]>(x)"]
+    "body",
+    ["y = Softmax(x)", "y = LogSoftmax(x)", "y = Clip<min = -0.5>(x)", "y = Pad<pads = [0,0,1,0,0,2]>(x)"],
 )
 def test_operators_that_older_opsets_define_otherwise(body):
     np.testing.assert_allclose(*both_answers(model(body, opset=10)), atol=1e-6)
@@ -109,6 +121,9 @@ def test_pools_in_ceil_mode(kind):
         "r = com.microsoft.QLinearAveragePool<kernel_shape = [3], pads = [1, 1]>(q, s, z, t, u)",
         "r = com.microsoft.QLinearGlobalAveragePool<channels_last = 0>(q, s, z, t, u)",
         "r = com.microsoft.QLinearLeakyRelu<alpha = 0.3>(q, s, z, t, u)",
+        "r = com.microsoft.QLinearMul(q, s, z, q, s, z, t, u)",
+        "a = com.microsoft.QLinearSigmoid(q, s, z, s, u) "
+        "r = com.microsoft.QLinearMul(a, s, u, q, s, z, t, u)",
         ints(p=[0, 0, 1, 0, 0, 2]) + "a = Pad(q, p, z) r = MaxPool<kernel_shape = [2]>(a)",
     ],
 )
@@ -130,8 +145,10 @@ def test_integer_ends_take_and_give_real_values():
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ("y = Tanh(x)", "Tanh"),
-        ("y = Mul(x, x)", "Mul"),
+        ("y = Sin(x)", "Sin"),
+        ("y = Pow(x, half)", "Pow"),
+        ("y = Div(x, x)", "Div"),
+        (ints(a=[1]) + "b = GlobalMaxPool(x) c = ReduceMax(x, a) y = Mul(b, c)", "Mul"),
         ("y = Div(half, x)", "Div"),
         ("a = GlobalAveragePool(x) y = Add(x, a)", "Add"),
         ("y = MaxPool<kernel_shape = [2], dilations = [2]>(x)", "MaxPool"),

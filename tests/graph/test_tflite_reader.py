@@ -3,16 +3,12 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from hypothesis import given, settings
 
-from support.random_graphs import assert_same, graphs
 from support.stock import both_answers, kinds
 from tapedge.errors import UnsupportedError
-from tapedge.graph import interpreter
 from tapedge.graph.form import Quant
 from tapedge.graph.read import read_graph
-from tapedge_export.tflite import to_tflite
-from tapedge_export.tflite_file import FileBuilder
+from tapedge_export.tflite.builder import FileBuilder
 
 SHAPE = (1, 1, 11, 4)
 BEFORE, AFTER = Quant(0.02, -7), Quant(0.0317, -40)
@@ -87,6 +83,13 @@ POOL = schema.Pool2DOptionsT(SAME, 2, 1, 4, 1)
         ("ADD", [None], schema.AddOptionsT(), SHAPE, AFTER),
         ("RELU6", [], None, SHAPE, AFTER),
         ("LEAKY_RELU", [], schema.LeakyReluOptionsT(0.3), SHAPE, AFTER),
+        ("MUL", [None], schema.MulOptionsT(), SHAPE, AFTER),
+        ("ABS", [], None, SHAPE, AFTER),
+        ("ELU", [], None, SHAPE, AFTER),
+        ("GELU", [], schema.GeluOptionsT(True), SHAPE, AFTER),
+        ("HARD_SWISH", [], None, SHAPE, AFTER),
+        ("LOGISTIC", [], None, SHAPE, Quant(1 / 256, -128)),
+        ("TANH", [], None, SHAPE, Quant(1 / 128, 0)),
         ("QUANTIZE", [], None, SHAPE, AFTER),
         ("MAX_POOL_2D", [], POOL, (1, 1, 6, 4), BEFORE),
         ("AVERAGE_POOL_2D", [], POOL, (1, 1, 6, 4), BEFORE),
@@ -111,14 +114,17 @@ def test_int8_operators_are_integer_and_within_a_step(operator):
     ours, theirs = both_answers(content)
     assert len(np.unique(theirs)) > 20
     np.testing.assert_allclose(ours, theirs, atol=1.001 * operator[-1].scale, rtol=0)
-    assert set(kinds(read_graph(content)).split()[:-1]) & {"Conv", "Add", "AveragePool", "MaxPool"} == set()
+    assert (
+        set(kinds(read_graph(content)).split()[:-1])
+        & {"Conv", "Add", "Mul", "Curve", "AveragePool", "MaxPool"}
+        == set()
+    )
 
 
 @pytest.mark.parametrize(
     "operator",
     [
-        ("TANH", [], None, SHAPE, AFTER),
-        ("MUL", [None], schema.MulOptionsT(), SHAPE, AFTER),
+        ("EXP", [], None, SHAPE, AFTER),
         ("ADD", [None], schema.AddOptionsT(schema.ActivationFunctionType.TANH), SHAPE, AFTER),
         ("AVERAGE_POOL_2D", [], POOL, (1, 1, 6, 4), AFTER),
         ("FULLY_CONNECTED", [(*weights(5, 44)[:2], 9)], schema.FullyConnectedOptionsT(), (1, 5), AFTER),
@@ -136,11 +142,3 @@ def test_int8_operators_are_integer_and_within_a_step(operator):
 def test_what_is_not_covered_is_named(operator):
     with pytest.raises(UnsupportedError, match=operator[0]):
         read_graph(single(*operator))
-
-
-@settings(max_examples=40)
-@given(graphs(int8=False))
-def test_a_float_graph_comes_back_from_a_file_with_the_same_meaning(case):
-    graph, inputs = case
-    found = interpreter.run(read_graph(to_tflite(graph)), inputs)
-    assert_same(found, interpreter.run(graph, inputs), exact=False)

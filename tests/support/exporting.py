@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +52,20 @@ class Net:
         return Graph(self.input, tuple(self.nodes), self.last)
 
 
+def writable(graph):
+    """A random graph less what a writer refuses: weights with a zero point, and curves that TFLite lacks."""
+
+    def changed(op):
+        match op:
+            case form.Conv() if op.weight_scales is not None:
+                return replace(op, weights=op.weights.clip(-127, 127))
+            case form.Curve("erf" | "elu"):
+                return form.Curve("elu")
+        return op
+
+    return replace(graph, nodes=tuple(replace(node, op=changed(node.op)) for node in graph.nodes))
+
+
 def without_xnnpack(content, inputs):
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     run = Interpreter(model_content=content, experimental_op_resolver_type=plain).get_signature_runner()
@@ -63,8 +79,17 @@ def in_tflite_runtime(folder, cases):
         (pytest.fail if os.environ.get("TAPEDGE_CI") else pytest.skip)(
             "TAPEDGE_TFLITE_RUNTIME_PYTHON is not set"
         )
+    return _in_other_python([python], folder, cases, "tflite")
+
+
+def on_haswell(qemu, folder, cases):
+    """ONNX Runtime's answers on an emulated CPU with AVX2 and no VNNI."""
+    return _in_other_python([qemu, "-cpu", "Haswell", sys.executable], folder, cases, "onnx")
+
+
+def _in_other_python(python, folder, cases, suffix):
     for number, (content, inputs) in enumerate(cases):
-        (folder / f"{number}.tflite").write_bytes(content)
+        (folder / f"{number}.{suffix}").write_bytes(content)
         np.save(folder / f"{number}.npy", inputs)
-    subprocess.run([python, "-I", Path(__file__).with_name("old_runtime.py"), folder], check=True)
+    subprocess.run([*python, "-I", Path(__file__).with_name("other_python.py"), folder], check=True)
     return [np.load(folder / f"{number}.out.npy") for number in range(len(cases))]

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 from tapedge.graph import form, interpreter
 from tapedge.graph.form import Graph, Quant, Tensor, Window
 
-KINDS = "conv conv conv depthwise affine affine max average add concat pad slice reshape transpose softmax"
-ENGINE_KINDS = f"{KINDS} curve curve product"
+KINDS = (
+    "conv conv conv depthwise affine affine max average add concat pad slice reshape transpose softmax "
+    "curve curve product"
+)
+ENGINE_KINDS = KINDS
 CHANNELS = [1, 1, 2, 3, 4, 5, 6, 7, 12, 17, 33, 70]
 LENGTHS = [1, 2, 3, 7, 8, 15, 16, 17, 18, 33, 56, 64, 100, 170, 257, 700, 2100]
 

@@ -67,7 +67,24 @@ class Image(nn.Module):
         return self.head(F.avg_pool2d(x, (2, 1), ceil_mode=True)).mean((2, 3))
 
 
-HABITS = {kind.__name__.lower(): kind for kind in (Plain, Dense, Causal, Image)}
+class Gated(nn.Module):
+    """Smooth activations, which older opsets spell out, and squeeze and excite."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            *(nn.Conv1d(2, 6, 3), nn.GELU(), nn.BatchNorm1d(6), nn.Conv1d(6, 6, 1), nn.GELU("tanh")),
+            *(nn.Conv1d(6, 6, 1), nn.SiLU(), nn.Conv1d(6, 6, 1), nn.Hardswish()),
+        )
+        self.gate, self.head = nn.Linear(6, 6), nn.Linear(6, 4)
+
+    def forward(self, x):
+        x = self.layers(x)
+        x = F.hardsigmoid(self.gate(x.mean(2)))[..., None] * x
+        return F.log_softmax(self.head(x.amax(2).tanh()), 1)
+
+
+HABITS = {kind.__name__.lower(): kind for kind in (Plain, Dense, Causal, Image, Gated)}
 
 
 def build(name):

@@ -93,7 +93,7 @@ def test_a_card_is_carried_over_and_never_loosened(cli, files, tmp_path, data):
 )
 def test_labels_that_do_not_fit_still_calibrate(cli, files, tmp_path, labels, remarks):
     table = write_table(tmp_path, knocks(9, labels))
-    table.write_text(table.read_text().replace("\n/", "\n"))
+    table.write_text(table.read_text().replace("\n/", "\n"))  # An empty label names no subfolder.
     code, said, _ = cli("export", files / "float.onnx", "--calibration", table, "--out", tmp_path / "a.onnx")
     assert code == 0 and all(remark in said for remark in remarks) and read_card(tmp_path / "a.onnx") is None
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tapedge.arrays import Array, Floats
 from tapedge.engine.model import load_model
-from tapedge.errors import DataError, ModelError, SettingsError
+from tapedge.errors import DataError, ModelError, SettingsError, UnsupportedError
 from tapedge.files import check_output
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
@@ -88,7 +88,13 @@ def _read_network(model: Path) -> tuple[Graph, Card | None]:
 
         graph, card = to_graph(load_authors_densenet(model)), authors_card()
         return graph, card if len(card.classes) == graph.output.size else None
-    graph = read_graph(model)
+    try:
+        graph = read_graph(model)
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            f"{error} Only a network that the native back end covers can be quantised; "
+            "`tapedge calibrate` and `tapedge run` take this file as it is."
+        ) from error
     if any(node.output.quant for node in graph.nodes):
         raise ModelError(f"{model} is already int8; export its float original.")
     return graph, read_card(model)

@@ -14,16 +14,25 @@ import torch
 from torch import nn
 
 from tapedge.arrays import Floats
-from tapedge_bench.engine.zoo_networks import (
-    CLASSES,
-    NETWORKS,
-    Branches,
-    Conv,
-    Layer,
-    Network,
-    Pool,
-    batch_norm,
-)
+from tapedge_bench.engine import zoo_networks as kinds
+from tapedge_bench.engine.zoo_networks import CLASSES, LEAK, NETWORKS, Layer, Network, batch_norm
+
+_ACTIVATIONS = {
+    "linear": nn.Identity(),
+    "relu": nn.ReLU(),
+    "leaky_relu": nn.LeakyReLU(LEAK),
+    "silu": nn.SiLU(),
+    "tanh": nn.Tanh(),
+}
+
+
+class _Gate(nn.Module):
+    def __init__(self, channels: int, hidden: int) -> None:
+        super().__init__()
+        self.excite = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, channels))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * torch.sigmoid(self.excite(x.mean(2))).unsqueeze(2)
 
 
 class _Branches(nn.ModuleList):
@@ -41,7 +50,7 @@ def _stack(layers: tuple[Layer, ...], channels: int, rng: np.random.Generator) -
     stack = nn.Sequential()
     for layer in layers:
         match layer:
-            case Conv():
+            case kinds.Conv():
                 outputs, groups = (layer.outputs, 1) if layer.outputs else (channels, channels)
                 reach = (layer.width - 1) * layer.dilation
                 if layer.padding == "causal":
@@ -52,11 +61,13 @@ def _stack(layers: tuple[Layer, ...], channels: int, rng: np.random.Generator) -
                 norm = nn.BatchNorm1d(outputs)
                 constants = torch.from_numpy(batch_norm(outputs, rng))
                 norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var = constants
-                stack += nn.Sequential(conv, norm, nn.Identity() if layer.linear else nn.ReLU())
+                stack += nn.Sequential(conv, norm, _ACTIVATIONS[layer.activation])
                 channels = outputs
-            case Pool():
+            case kinds.Pool():
                 stack.append((nn.MaxPool1d if layer.largest else nn.AvgPool1d)(layer.width))
-            case Branches():
+            case kinds.Gate():
+                stack.append(_Gate(channels, layer.hidden))
+            case kinds.Branches():
                 built, widths = zip(
                     *(_stack(branch, channels, rng) for branch in layer.branches), strict=True
                 )
@@ -72,7 +83,7 @@ def build(network: Network) -> nn.Module:
         model.append(nn.AdaptiveAvgPool1d(1) if network.head == "mean" else nn.AdaptiveMaxPool1d(1))
     model.append(nn.Flatten())
     if network.hidden:
-        model += nn.Sequential(nn.LazyLinear(network.hidden), nn.ReLU())
+        model += nn.Sequential(nn.LazyLinear(network.hidden), _ACTIVATIONS[network.hidden_activation])
     model += nn.Sequential(nn.LazyLinear(CLASSES), nn.Softmax(1) if network.softmax else nn.Identity())
     model.eval()(torch.from_numpy(network.inputs(1)))
     return model

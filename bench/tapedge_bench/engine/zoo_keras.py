@@ -11,16 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
-from tapedge_bench.engine.zoo_networks import (
-    CLASSES,
-    NETWORKS,
-    Branches,
-    Conv,
-    Layer,
-    Network,
-    Pool,
-    batch_norm,
-)
+from tapedge_bench.engine import zoo_networks as kinds
+from tapedge_bench.engine.zoo_networks import CLASSES, LEAK, NETWORKS, Layer, Network, batch_norm
 
 layers = tf.keras.layers
 
@@ -35,17 +27,22 @@ def normalised(x: Any, rng: np.random.Generator) -> Any:
 def _stack(stack: tuple[Layer, ...], x: Any, rng: np.random.Generator) -> Any:
     for layer in stack:
         match layer:
-            case Conv():
+            case kinds.Conv():
                 window = {"strides": layer.stride, "padding": layer.padding, "dilation_rate": layer.dilation}
                 if layer.outputs:
                     x = layers.Conv1D(layer.outputs, layer.width, kernel_initializer="he_normal", **window)(x)
                 else:
                     x = layers.DepthwiseConv1D(layer.width, depthwise_initializer="he_normal", **window)(x)
-                x = normalised(x, rng)
-                x = x if layer.linear else layers.ReLU()(x)
-            case Pool():
+                leaky = layer.activation == "leaky_relu"
+                x = (layers.LeakyReLU(LEAK) if leaky else layers.Activation(layer.activation))(
+                    normalised(x, rng)
+                )
+            case kinds.Pool():
                 x = (layers.MaxPooling1D if layer.largest else layers.AveragePooling1D)(layer.width)(x)
-            case Branches():
+            case kinds.Gate():
+                squeezed = layers.Dense(layer.hidden, "relu")(layers.GlobalAveragePooling1D()(x))
+                x = x * layers.Reshape((1, -1))(layers.Dense(x.shape[-1], "sigmoid")(squeezed))
+            case kinds.Branches():
                 parts = [_stack(branch, x, rng) for branch in layer.branches]
                 x = layers.ReLU()(layers.Add()(parts)) if layer.summed else layers.Concatenate()(parts)
     return x
@@ -61,7 +58,7 @@ def build(network: Network) -> Any:
     }
     x = head[network.head]()(_stack(network.layers, source, np.random.default_rng(0)))
     if network.hidden:
-        x = layers.Dense(network.hidden, "relu")(x)
+        x = layers.Dense(network.hidden, network.hidden_activation)(x)
     return tf.keras.Model(source, layers.Dense(CLASSES, "softmax" if network.softmax else None)(x))
 
 

@@ -11,24 +11,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 CLASSES = 7
+LEAK = 0.1
+
+Activation = Literal["linear", "relu", "leaky_relu", "silu", "tanh"]
 
 
 @dataclass(frozen=True)
 class Conv:
-    """With batch norm, and ReLU unless `linear`. No `outputs` makes it depthwise."""
+    """With batch norm. No `outputs` makes it depthwise."""
 
     outputs: int | None
     width: int
     stride: int = 1
     dilation: int = 1
     padding: Literal["same", "valid", "causal"] = "same"
-    linear: bool = False
+    activation: Activation = "relu"
 
 
 @dataclass(frozen=True)
 class Pool:
     width: int
     largest: bool = True
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Squeeze and excite: each channel is scaled by a sigmoid of all the channels' means."""
+
+    hidden: int
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Branches:
     summed: bool
 
 
-Layer = Conv | Pool | Branches
+Layer = Conv | Pool | Gate | Branches
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,7 @@ class Network:
     layers: tuple[Layer, ...]
     head: Literal["mean", "max", "flatten"] = "mean"
     hidden: int = 0
+    hidden_activation: Activation = "relu"
     channels: int = 1
     softmax: bool = False
 
@@ -67,8 +78,10 @@ def batch_norm(channels: int, rng: np.random.Generator) -> NDArray[np.float32]:
 
 
 def _residual(outputs: int, stride: int = 1) -> Branches:
-    shortcut = (Conv(outputs, 1, stride, linear=True),) if stride > 1 else ()
-    return Branches(((Conv(outputs, 3, stride), Conv(outputs, 3, linear=True)), shortcut), summed=True)
+    shortcut = (Conv(outputs, 1, stride, activation="linear"),) if stride > 1 else ()
+    return Branches(
+        ((Conv(outputs, 3, stride), Conv(outputs, 3, activation="linear")), shortcut), summed=True
+    )
 
 
 def _causal(dilation: int) -> Branches:
@@ -81,6 +94,14 @@ def _separable(outputs: int, stride: int) -> tuple[Conv, Conv]:
 
 def _inception(outputs: int) -> Branches:
     return Branches(tuple((Conv(outputs, width),) for width in (1, 5, 11)), summed=False)
+
+
+def _gated(outputs: int) -> tuple[Conv, Gate]:
+    return Conv(outputs, 5, 2, activation="silu"), Gate(outputs // 4)
+
+
+def _leaky(outputs: int, width: int) -> tuple[Conv, Pool]:
+    return Conv(outputs, width, activation="leaky_relu"), Pool(2)
 
 
 NETWORKS = {
@@ -110,6 +131,10 @@ NETWORKS = {
     ),
     "inception": Network(2048, (Conv(12, 9, 2), _inception(8), Pool(4), _inception(12), Conv(32, 1))),
     "multichannel": Network(512, (Conv(24, 5), Pool(2), Conv(32, 5), Pool(2, False)), "flatten", channels=3),
+    "gated": Network(2048, (Conv(16, 15, 2, activation="silu"), *_gated(24), *_gated(32), *_gated(64))),
+    "leaky": Network(
+        2048, (*_leaky(16, 9), *_leaky(24, 5), *_leaky(32, 3)), hidden=32, hidden_activation="tanh"
+    ),
     "second": Network(
         48_000, (Conv(16, 80, 4), Pool(4), Conv(16, 3), Pool(4), Conv(32, 3), Pool(4), Conv(64, 3), Pool(4))
     ),

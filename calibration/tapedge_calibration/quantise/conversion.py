@@ -49,12 +49,15 @@ class Conversion:
         op, name = node.op, node.output.name
         before, after = self.encodings[node.inputs[0]], self.encodings[node.output]
         match op:
-            case form.Softmax():
-                x = self._add(op, [self._recode(inputs[0], None)], name, None)
-                return x if node.output is self.source.output else self._recode(x, after.quant)
+            case form.Softmax() | form.LogSoftmax() | form.Curve("sigmoid") if (
+                node.output is self.source.output
+            ):
+                return self._add(op, [self._recode(inputs[0], None)], name, None)
+            case form.Softmax() | form.LogSoftmax():
+                return self._recode(self._add(op, [self._recode(inputs[0], None)], name, None), after.quant)
             case form.Affine():
                 return self._add(_affine_between(op, before, after), inputs, name, after.quant)
-            case form.Conv() | form.Add():
+            case form.Conv() | form.Add() | form.Mul():
                 # Only a bound at zero is the same for all channels in their new units.
                 clip = _affine_between(
                     Affine.of(node.output.channels, low=op.low, high=op.high), after, after

@@ -10,12 +10,15 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.graph import form
+from tapedge.graph.curves import curve_at
 from tapedge.graph.form import KEEPS_QUANT, Graph, Quant, Tensor
 from tapedge.graph.interpreter import evaluate
 from tapedge_calibration.quantise.ranges import Ranges, finished_after
 from tapedge_calibration.quantise.ties import Ties
 
 ZERO_POINTS = np.arange(-128, 128)
+FLAT = 1e-3
+"""A curve counts as flat where it stays within this share of its range."""
 LEAST_UNIT = 1e-6
 LEAST_SCALE = 1e-12
 MOST_GAIN = 8
@@ -77,7 +80,7 @@ def choose_encodings(graph: Graph, ranges: Ranges, quiet: bool) -> dict[Tensor, 
 
 
 def _needed(graph: Graph, ranges: Ranges, ties: Ties) -> Array:
-    """(2, lanes): the values that some reader can tell apart, without what ReLUs and max-pools drop."""
+    """(2, lanes): the values that some reader can tell apart, without what activations and max-pools drop."""
     needed = np.tile([[np.inf], [-np.inf]], len(ties.family))
 
     def need(tensor: Tensor, ends: Array) -> None:
@@ -92,8 +95,18 @@ def _needed(graph: Graph, ranges: Ranges, ties: Ties) -> Array:
                 kept = np.clip(needed[:, ties.lanes[node.output]], op.low, op.high)
                 before = (kept - op.shift) / np.where(op.scale == 0, 1, op.scale)
                 ends = np.clip(np.sort(before, axis=0), *ends)
+            elif isinstance(op, form.Curve) and node.output is not graph.output:
+                ends = _sloping(op, ends)
             need(x, ends)
     return np.where(needed[0] <= needed[1], needed, 0.0)
+
+
+def _sloping(op: form.Curve, ends: Array) -> Array:
+    """(2, channels): `ends`, less the stretch at each over which the curve is flat."""
+    grid = np.linspace(*ends, 256)
+    values = curve_at(op, grid)
+    first, last = ((np.abs(y - y[0]) > FLAT * np.ptp(y, axis=0)).argmax(0) for y in (values, values[::-1]))
+    return np.sort(np.take_along_axis(grid, np.array([(first - 1).clip(0), -last.clip(1)]), 0), axis=0)
 
 
 def _offsets(graph: Graph, needed: Array, ties: Ties) -> Array:

@@ -7,28 +7,36 @@ import numpy as np
 from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError
 from tapedge.graph import form
-from tapedge.graph.form import Graph, Node, Tensor
+from tapedge.graph.curves import curve_at
+from tapedge.graph.form import Graph, Node, Quant, Tensor
 from tapedge.graph.interpreter import evaluate
+from tapedge.graph.scales import real_range
 from tapedge_calibration.quantise.sample import Sample
 
 HEADROOM = 0.05
 FORESEEN_TAPS = 2000
+FIXED_SCALES = {"sigmoid": Quant(1 / 256, -128), "tanh": Quant(1 / 128, 0)}
+"""TFLite rounds these curves so, whatever comes next. Where it costs under a bit, they keep that range."""
 
 Ranges = dict[Tensor, Array]
 """(2, channels): the least and the greatest value."""
 
-_MEASURED = (form.Conv, form.Add, form.MaxPool, form.AveragePool, form.Softmax)
+_UNFORESEEABLE = form.Conv | form.Mul | form.Softmax | form.LogSoftmax
+_MEASURED = _UNFORESEEABLE | form.Add | form.MaxPool | form.AveragePool
 
 
 def unclipped(node: Node) -> Node:
-    if isinstance(node.op, form.Conv | form.Add):
+    if isinstance(node.op, form.Conv | form.Add | form.Mul):
         return replace(node, op=replace(node.op, low=-np.inf, high=np.inf))
     return node
 
 
 def clipped(node: Node, values: Array) -> Array:
     """Completes `unclipped(node)`."""
-    if isinstance(node.op, form.Conv | form.Add) and np.isfinite([node.op.low, node.op.high]).any():
+    if (
+        isinstance(node.op, form.Conv | form.Add | form.Mul)
+        and np.isfinite([node.op.low, node.op.high]).any()
+    ):
         return np.asarray(np.clip(values, node.op.low, node.op.high))
     return values
 
@@ -48,7 +56,7 @@ def measure_ranges(graph: Graph, sample: Sample) -> Ranges:
     louder = _observe(graph, sample.louder) if sample.louder else usual
     ranges = {graph.input: _widened(graph.input, usual, louder)}
     for node in graph.nodes:
-        if isinstance(node.op, form.Conv | form.Softmax):
+        if isinstance(node.op, _UNFORESEEABLE):
             found = clipped(node, _widened(node.output, usual, louder))
         else:
             found = _reachable(node, ranges)
@@ -56,6 +64,10 @@ def measure_ranges(graph: Graph, sample: Sample) -> Ranges:
             found = np.clip(_widened(node.output, usual, louder), *found)
         elif isinstance(node.op, form.MaxPool):
             found[0] = np.clip(_widened(node.output, usual, louder)[0], *found)
+        elif isinstance(node.op, form.Curve) and node.op.kind in FIXED_SCALES:
+            whole = real_range(FIXED_SCALES[node.op.kind])
+            if np.ptp(np.append(found, 0)) > np.ptp(whole) / 2:
+                found[0], found[1] = whole
         ranges[node.output] = found
     return ranges
 
@@ -96,7 +108,10 @@ def _widened(tensor: Tensor, usual: dict[Tensor, Array], louder: dict[Tensor, Ar
 
 
 def _reachable(node: Node, ranges: Ranges) -> Array:
-    """What a monotonic operator makes of its inputs' ranges."""
+    """What a curve or a monotonic operator makes of its inputs' ranges."""
+    if isinstance(node.op, form.Curve):
+        values = curve_at(node.op, np.linspace(*ranges[node.inputs[0]], 256))
+        return np.array([values.min(axis=0), values.max(axis=0)])
     ends = [np.broadcast_to(ranges[x][:, :, None].astype(np.float32), (2, *x.shape)) for x in node.inputs]
     values = evaluate(node, ends)
     return np.array([values.min(axis=(0, 2)), values.max(axis=(0, 2))], np.float64)

@@ -1,7 +1,7 @@
 """Which channels the operators between two convolutions tie together.
 
 lane    channels that hold the very same stored values, joined by the operators that move values;
-family  lanes that must share a unit, because they are added or averaged;
+family  lanes that must share a unit, because they are added, averaged, gated or bent at zero;
 group   tensors that must share a scale and a zero point.
 """
 
@@ -29,7 +29,7 @@ class Ties:
             tensor: np.arange(end - tensor.channels, end) for tensor, end in zip(tensors, ends, strict=True)
         }
         moves = [node for node in graph.nodes if isinstance(node.op, KEEPS_QUANT)]
-        sums = [node for node in graph.nodes if isinstance(node.op, form.Add | form.AveragePool)]
+        mixes = [node for node in graph.nodes if _keeps_units(node.op)]
 
         def joined(nodes: list[Node]) -> Array:
             pairs = [(own[x][a], own[node.output][b]) for node in nodes for x, a, b in _links(node)]
@@ -37,7 +37,7 @@ class Ties:
 
         roots, lane = np.unique(joined(moves), return_inverse=True)
         self.lanes = {tensor: lane[own[tensor]] for tensor in tensors}
-        self.family = lane[joined(moves + sums)[roots]]
+        self.family = lane[joined(moves + mixes)[roots]]
         self.alone = np.bincount(self.family, minlength=len(roots))[self.family] == 1
 
         groups = _components(
@@ -49,8 +49,7 @@ class Ties:
             group_of_lane[self.lanes[tensor]] = self.group[tensor]
         self.groups = {group: np.flatnonzero(group_of_lane == group) for group in set(self.group.values())}
 
-        softmaxes = [node for node in graph.nodes if isinstance(node.op, form.Softmax)]
-        plain = [graph.input, graph.output, *(x for node in softmaxes for x in (*node.inputs, node.output))]
+        plain = [graph.input, graph.output, *(x for node in graph.nodes for x in _plain(node))]
         self.plain = self._families_of(plain)
         self.anchored = self._families_of(plain + [x for node in graph.nodes for x in _anchors(node)])
 
@@ -58,11 +57,23 @@ class Ties:
         return np.isin(self.family, self.family[np.concatenate([self.lanes[tensor] for tensor in tensors])])
 
 
+def _keeps_units(op: form.Op) -> bool:
+    leaky = isinstance(op, form.Curve) and op.kind == "leaky"
+    return leaky or isinstance(op, form.Add | form.AveragePool | form.Mul)
+
+
+def _plain(node: Node) -> tuple[Tensor, ...]:
+    """The tensors whose true values this node needs."""
+    if isinstance(node.op, form.Softmax | form.LogSoftmax | form.Curve) and not _keeps_units(node.op):
+        return node.inputs[0], node.output
+    return node.inputs[1:] if isinstance(node.op, form.Mul) else ()
+
+
 def _links(node: Node) -> Iterator[tuple[Tensor, Array, Array]]:
     """(an input, some of its channels, the output channels that they go to)"""
     op, output, first = node.op, node.output, 0
     every = np.arange(output.channels)
-    for x in node.inputs:
+    for x in node.inputs[:1] if isinstance(op, form.Mul) else node.inputs:
         channels = np.arange(x.channels)
         match op:
             case form.Concat(axis=0):
@@ -88,6 +99,8 @@ def _anchors(node: Node) -> tuple[Tensor, ...]:
     match op:
         case form.Conv() | form.Add() | form.Affine():
             unshifted = not (np.any(op.low) and np.any(op.high))
+        case form.Curve() | form.Mul():
+            unshifted = True
         case form.Pad():
             unshifted = any(op.time)
         # A lane with several sources could not give each its own offset.

@@ -3,6 +3,8 @@
 Least squares first undoes what it can of the earlier layers' errors. Then weights are rounded one input at a
 time, and those not yet rounded take up each error (as in GPTQ, by Frantar and others). The bias comes last
 and removes the mean of what is left.
+
+Two weights that x86 multiplies in one step are kept small enough that their sum cannot saturate.
 """
 
 from collections.abc import Sequence
@@ -15,6 +17,8 @@ from tapedge.graph.form import Conv
 from tapedge.graph.interpreter import windows
 
 WEIGHT_LIMIT = 127
+PAIR_LIMIT = 128
+"""Without VNNI, x86 adds two products of a weight and a byte in int16, which holds 255 times this."""
 BIAS_LIMIT = 1 << 30
 """Half of int32, which leaves the other half for the sum of products."""
 LEAST_GAIN, MOST_GAIN = 2.0**-30, 2.0**7
@@ -40,6 +44,21 @@ class _Moments:
     miss_by_x: Array
 
 
+def pair_sums(op: Conv, weights: Array) -> Array:
+    """Each of `weights` (..., inputs x width) plus the one that ONNX Runtime multiplies together with it."""
+    return np.asarray(weights + np.insert(weights, weights.shape[-1], 0, axis=-1)[..., _partners(op)])
+
+
+def _partners(op: Conv) -> Array:
+    """Weights pair up by channel first, then along time. A lone one gets the index past the end."""
+    outputs, inputs, width = op.weights.shape
+    partners = np.full(inputs * width, inputs * width)
+    if not (inputs == 1 and outputs == op.groups):  # Depthwise products are added in int32.
+        order = np.arange(inputs * width).reshape(inputs, width).T.ravel()
+        partners[order[:-1:2]], partners[order[1::2]] = order[1::2], order[:-1:2]
+    return partners
+
+
 def fit_weights(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> tuple[Array, Array, Array]:
     """(weights, gains, bias) for `op`, whose float weights are in output steps for an input step.
 
@@ -61,9 +80,12 @@ def fit_weights(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> t
     if size <= MOST_INPUTS:
         fitted = start + np.linalg.solve(damped(REFIT_CAUTION), moments.miss_by_x.mT).mT
     least = np.maximum(np.abs(bias_for(fitted)) / BIAS_LIMIT, LEAST_GAIN)
-    gains = np.maximum(np.abs(fitted).max(axis=2, keepdims=True) / WEIGHT_LIMIT, least)
-    steps = fitted / gains
-    rounded = _round_in_turn(steps, damped(ROUNDING_CAUTION)) if size <= MOST_INPUTS else np.rint(steps)
+    largest = np.maximum(np.abs(fitted), np.abs(pair_sums(op, fitted))).max(axis=2, keepdims=True)
+    gains = np.maximum(largest / WEIGHT_LIMIT, least)
+    if size <= MOST_INPUTS:
+        rounded = _round_in_turn(fitted / gains, damped(ROUNDING_CAUTION), _partners(op))
+    else:
+        rounded = np.rint(fitted / gains)
     bias = np.rint(bias_for(rounded * gains) / gains).astype(np.int32)
     return (
         rounded.reshape(op.weights.shape).astype(np.int16),
@@ -105,14 +127,16 @@ def _moments(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> _Mom
     )
 
 
-def _round_in_turn(weights: Array, covariance: Array) -> Array:
+def _round_in_turn(weights: Array, covariance: Array, partners: Array) -> Array:
     """Rounds (groups, outputs, inputs), the liveliest input first, to keep the outputs' error small."""
     order = np.argsort(-np.diagonal(covariance, axis1=1, axis2=2).sum(axis=0), kind="stable")
     spread = np.linalg.cholesky(np.linalg.inv(covariance[:, order][:, :, order]))
     pending = np.ascontiguousarray(weights[:, :, order].mT)
-    rounded, errors = np.empty_like(pending), np.empty_like(pending)
-    for k in range(len(order)):
+    rounded, errors = np.zeros((len(weights), len(order) + 1, weights.shape[1])), np.empty_like(pending)
+    for k, at in enumerate(order):
         value = pending[:, k] - (spread[:, None, k, :k] @ errors[:, :k])[:, 0]
-        rounded[:, k] = np.rint(value).clip(-WEIGHT_LIMIT, WEIGHT_LIMIT)
-        errors[:, k] = (value - rounded[:, k]) / spread[:, k, k, None]
-    return np.asarray(rounded.mT[:, :, np.argsort(order)])
+        partner = rounded[:, partners[at]]
+        in_pair = (np.rint(value) + partner).clip(-PAIR_LIMIT, PAIR_LIMIT) - partner
+        rounded[:, at] = in_pair.clip(-WEIGHT_LIMIT, WEIGHT_LIMIT)
+        errors[:, k] = (value - rounded[:, at]) / spread[:, k, k, None]
+    return np.asarray(rounded[:, :-1].mT)

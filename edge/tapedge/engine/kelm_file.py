@@ -15,7 +15,7 @@ def read_kelm(path: Path) -> Kelm:
             case "npz":
                 return read_npz(content)[0]
             case "onnx":
-                from tapedge.graph.onnx_file import parse
+                from tapedge.graph.formats.onnx import parse
 
                 return Kelm.of(parse(content).constants)
         raise ModelError("it is a network, not a KELM")

@@ -8,9 +8,8 @@ from math import prod
 from pathlib import Path
 
 from tapedge.arrays import Array, Floats
-from tapedge.errors import ModelError, SettingsError, UnsupportedError
-from tapedge.graph.draft import Draft
-from tapedge.graph.form import Affine, Conv, Graph
+from tapedge.errors import SettingsError, UnsupportedError
+from tapedge.graph.head import up_to_features
 from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
 from tapedge.graph.read import read_graph
 
@@ -23,7 +22,7 @@ class Model:
     """A network that is ready to run. Threads may share it.
 
     `logits(x)` takes `input_size` real values in any shape and gives the file's output as 1-D float32, which
-    is probabilities if `ends_in_softmax`. `reason` says why `backend` is the one in use.
+    is probabilities if `ends_in_softmax` (a lone sigmoid counts). `reason` says why `backend` is in use.
     """
 
     path: Path
@@ -82,17 +81,6 @@ def _stock(path: Path, content: bytes, backend: str, reason: str) -> Model:
         raise UnsupportedError(f"{backend} does not read its format; use native or {own}")
     ends = tried(backend, content)
     run = OPENERS[backend](content, ends)
-    sizes = prod(ends.input_shape), len(run(np.zeros(ends.input_shape)))
-    return Model(path, content, backend, reason, run, *sizes, ends.ends_in_softmax)
-
-
-def up_to_features(graph: Graph) -> Graph:
-    """The part of a network before its last dense layer, which is its last convolution of length 1."""
-    for node in reversed(graph.nodes):
-        if isinstance(node.op, Conv) and node.output.length == 1:
-            draft, (source,) = Draft.of(graph), node.inputs
-            draft.output = (
-                draft.add(Affine.of(source.channels), [source], "features") if source.quant else source
-            )
-            return draft.graph()
-    raise ModelError("the network has no dense layer")
+    outputs = len(run(np.zeros(ends.input_shape)))
+    probabilities = ends.head == "softmax" or (ends.head == "sigmoid" and outputs == 1)
+    return Model(path, content, backend, reason, run, prod(ends.input_shape), outputs, probabilities)

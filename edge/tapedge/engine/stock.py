@@ -11,7 +11,7 @@ import numpy as np
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import ModelError
-from tapedge.graph.listing import Ends, Port
+from tapedge.graph.formats.listing import Ends, Port
 
 Run = Callable[[Array], Floats]
 _STDERR, _HUSH = 2, Lock()

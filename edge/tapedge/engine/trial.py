@@ -17,7 +17,7 @@ import numpy as np
 from tapedge.engine.cache import remembered
 from tapedge.engine.stock import OPENERS
 from tapedge.errors import ModelError
-from tapedge.graph.listing import Ends, Port
+from tapedge.graph.formats.listing import Ends, Port
 from tapedge.graph.read import read_listing
 
 MAX_SECONDS = 60

@@ -4,7 +4,6 @@ Reading touches only the metadata and imports no format's full schema, since eve
 """
 
 from pathlib import Path
-from typing import Any
 
 from tapedge.errors import ModelError
 from tapedge.graph.card import Card
@@ -23,20 +22,18 @@ def read_card(model: Path | bytes) -> Card | None:
 
 def with_card(model: bytes, card: Card) -> bytes:
     """A copy of the file's content, with this card in place of any other."""
-    if format_of(model) == "tflite":
-        return _tflite_with(model, card.to_json())
-    if format_of(model) == "npz":
-        from tapedge.engine.npz import npz_bytes, read_npz
+    match format_of(model):
+        case "tflite":
+            from tapedge.graph.formats import tflite
 
-        return npz_bytes(read_npz(model)[0], card.to_json())
-    import onnx
+            return tflite.with_metadata(model, KEY, card.to_json())
+        case "onnx":
+            from tapedge.graph.formats import onnx
 
-    from tapedge.graph.onnx_file import load
+            return onnx.with_metadata(model, KEY, card.to_json())
+    from tapedge.engine.npz import npz_bytes, read_npz
 
-    proto = load(model)
-    others = {entry.key: entry.value for entry in proto.metadata_props}
-    onnx.helper.set_model_props(proto, others | {KEY: card.to_json().decode()})
-    return bytes(proto.SerializeToString())
+    return npz_bytes(read_npz(model)[0], card.to_json())
 
 
 def _stored_text(model: bytes) -> bytes:
@@ -82,44 +79,6 @@ def _from_onnx(model: bytes) -> bytes:
     def fields(message: bytes) -> list[tuple[int, bytes]]:
         return [(field.field_number, field.data) for field in UnknownFieldSet(Empty.FromString(message))]
 
-    entries = [
-        dict(fields(data)) for number, data in fields(model) if number == 14
-    ]  # ModelProto.metadata_props
+    # ModelProto.metadata_props, whose entries hold a key and a value
+    entries = [dict(fields(data)) for number, data in fields(model) if number == 14]
     return next((bytes(memoryview(entry[2])) for entry in entries if entry.get(1) == KEY.encode()), b"")
-
-
-def _tflite_with(model: bytes, text: bytes) -> bytes:
-    import numpy as np
-    from ai_edge_litert import schema_py_generated as schema
-
-    parsed = schema.ModelT.InitFromPackedBuf(model, 0)
-    for buffer in parsed.buffers:
-        if buffer.offset > 1:  # It lies after the flatbuffer, at an offset that would go stale.
-            buffer.data = np.frombuffer(model, np.uint8, buffer.size, buffer.offset)
-            buffer.offset = buffer.size = 0
-    parsed.metadata = parsed.metadata or []
-    entry = next((entry for entry in parsed.metadata if entry.name == KEY.encode()), None)
-    if entry is None:
-        entry = schema.MetadataT()
-        entry.name, entry.buffer = KEY, len(parsed.buffers)
-        parsed.metadata.append(entry)
-        parsed.buffers.append(schema.BufferT())
-    parsed.buffers[entry.buffer].data = np.frombuffer(text, np.uint8)
-    return pack_tflite(parsed)
-
-
-def pack_tflite(model: Any) -> bytes:
-    """The file for a `ModelT` of LiteRT's schema."""
-    import flatbuffers
-    import numpy as np
-
-    class AlignedBuilder(flatbuffers.Builder):  # type: ignore[misc]
-        """Runtimes read weights in place, and the generated code forgets the schema's alignment of 16."""
-
-        def CreateNumpyVector(self, values: np.ndarray) -> int:
-            self.Prep(16 if values.dtype == np.uint8 else 4, values.nbytes)
-            return int(super().CreateNumpyVector(values))
-
-    builder = AlignedBuilder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())

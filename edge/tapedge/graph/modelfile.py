@@ -33,7 +33,7 @@ def read_model_bytes(path: str | Path) -> bytes:
     content, weights = _read(path), Path(f"{path}.data")
     if content[:1] != _ONNX_TAG or not os.path.lexists(weights) or weights.is_symlink():
         return content
-    from tapedge.graph.onnx_file import with_weights
+    from tapedge.graph.formats.onnx import with_weights
 
     stored = _read(weights)
     with naming(path):

@@ -4,18 +4,18 @@ from pathlib import Path
 
 from tapedge.errors import ModelError
 from tapedge.graph.form import Graph
-from tapedge.graph.listing import Listing
+from tapedge.graph.formats.listing import Listing
 from tapedge.graph.modelfile import format_of, naming, read_model_bytes
 
 
 def read_listing(content: bytes) -> Listing:
     if _is_tflite(content):
-        from tapedge.graph import tflite_file
+        from tapedge.graph.formats import tflite
 
-        return tflite_file.parse(content)
-    from tapedge.graph import onnx_file
+        return tflite.parse(content)
+    from tapedge.graph.formats import onnx
 
-    return onnx_file.parse(content)
+    return onnx.parse(content)
 
 
 def read_graph(source: str | Path | bytes) -> Graph:
@@ -29,14 +29,12 @@ def read_graph(source: str | Path | bytes) -> Graph:
         with naming(source):
             return read_graph(content)
     if _is_tflite(source):
-        from tapedge.graph import tflite_file
-        from tapedge.graph.readers import tflite
+        from tapedge.graph.readers.tflite import TfliteReader
 
-        return tflite.TfliteReader(tflite_file.parse(source)).graph()
-    from tapedge.graph import onnx_file
-    from tapedge.graph.readers import onnx
+        return TfliteReader(source).graph()
+    from tapedge.graph.readers.onnx import OnnxReader
 
-    return onnx.OnnxReader(onnx_file.parse(source)).graph()
+    return OnnxReader(source).graph()
 
 
 def _is_tflite(content: bytes) -> bool:

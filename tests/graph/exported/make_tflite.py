@@ -49,10 +49,16 @@ def moves(x):
     return layers.Dense(4)(layers.Flatten()(x))
 
 
-def squeeze_and_excite(x):
-    x = conv(4, 3)(x)
+def gated(x):
+    x = conv(4, 3, activation="gelu")(conv(4, 3, activation="silu")(x))
     gate = layers.Dense(4, "sigmoid")(layers.GlobalAveragePooling1D(keepdims=True)(x))
-    return layers.Dense(3, "softmax")(layers.GlobalAveragePooling1D()(x * gate))
+    x = layers.Dense(5, "hard_swish")(layers.GlobalMaxPooling1D()(x * gate))
+    return layers.Dense(1, "sigmoid")(x)
+
+
+def layer_norm(x):
+    x = layers.LayerNormalization()(conv(4, 3)(x))
+    return layers.Dense(3, "softmax")(layers.GlobalAveragePooling1D()(x))
 
 
 def save(name, network, int8=False, **settings):
@@ -64,11 +70,11 @@ def save(name, network, int8=False, **settings):
     (Path(__file__).parent / f"{name}.tflite").write_bytes(content)
 
 
-for network in (flatten, dilated, time_on_height, moves):
+for network in (flatten, dilated, time_on_height, moves, gated):
     save(f"{network.__name__}-float", network)
     save(f"{network.__name__}-int8", network, int8=True)
 save("flatten-uint8-ends", flatten, True, inference_input_type=tf.uint8, inference_output_type=tf.uint8)
 save("dilated-int8-ends", dilated, True, inference_input_type=tf.int8, inference_output_type=tf.int8)
 half = tf.lite.TargetSpec(supported_types=[tf.float16])
 save("dilated-float16", dilated, optimizations=[tf.lite.Optimize.DEFAULT], target_spec=half)
-save("uncovered", squeeze_and_excite, True, inference_input_type=tf.int8, inference_output_type=tf.uint8)
+save("uncovered", layer_norm, True, inference_input_type=tf.int8, inference_output_type=tf.uint8)

@@ -1,6 +1,6 @@
 """Any graph, float or int8, as a PyTorch network that can go on learning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -14,9 +14,21 @@ from tapedge.errors import UnsupportedError
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Node
 from tapedge.graph.rewrite import rewrite
+from tapedge.graph.rewrite.folding import real_conv
 from tapedge_training.networks.architectures import Network
 
-_AFTER_LOGITS = (form.Softmax, form.Reshape, form.Transpose)
+_AFTER_LOGITS = (form.Softmax, form.LogSoftmax, form.Reshape, form.Transpose)
+_CURVES: dict[form.CurveKind, Callable[[Tensor, float], Tensor]] = {
+    "leaky": functional.leaky_relu,
+    "elu": functional.elu,
+    "sigmoid": lambda x, _: x.sigmoid(),
+    "tanh": lambda x, _: x.tanh(),
+    "erf": lambda x, _: x.erf(),
+    "gelu": lambda x, _: functional.gelu(x),
+    "gelu_tanh": lambda x, _: functional.gelu(x, approximate="tanh"),
+    "silu": lambda x, _: functional.silu(x),
+    "hard_swish": lambda x, _: functional.hardswish(x),
+}
 
 
 class Filter(nn.Conv2d):
@@ -80,6 +92,10 @@ class Fixed(nn.Module):
                 return means if count_padding else means / filled
             case form.Add(low, high):
                 return (x + inputs[1]).clamp(low, high)
+            case form.Mul(low, high):
+                return (x * inputs[1]).clamp(low, high)
+            case form.Curve(kind, slope):
+                return _CURVES[kind](x, slope)
             case form.Concat(axis):
                 return torch.cat(inputs, 1 + 2 * axis)
             case form.Pad(channels, time):
@@ -92,6 +108,9 @@ class Fixed(nn.Module):
                 return x.reshape(-1, channels, 1, length)
             case form.Transpose():
                 return x.transpose(1, 3)
+            case form.LogSoftmax():
+                return x.log_softmax(1)
+        assert isinstance(op, form.Softmax)
         return x.softmax(1)
 
 
@@ -110,10 +129,10 @@ class Wired(nn.Module):
 
 
 def from_graph(graph: Graph, inputs: Array) -> Network:
-    """The same function, less any final softmax. Batch norms get the statistics of `inputs` (taps, n)."""
+    """The same function, up to its logits. Batch norms get the statistics of `inputs` (taps, n)."""
     graph = rewrite(_in_float(graph))
     nodes = list(graph.nodes)
-    while nodes and isinstance(nodes[-1].op, _AFTER_LOGITS):
+    while nodes and (isinstance(nodes[-1].op, _AFTER_LOGITS) or nodes[-1].op == form.Curve("sigmoid")):
         nodes.pop()
     last = nodes.pop() if nodes else None
     if not (last and isinstance(last.op, form.Conv) and _is_dense(last.op, last.inputs[0])):
@@ -164,16 +183,13 @@ def _in_float(graph: Graph) -> Graph:
     twins, nodes = {graph.input: graph.input}, []
     for node in graph.nodes:
         op, source, target = node.op, node.inputs[0].quant, node.output.quant
-        if isinstance(op, form.Conv) and source and op.weight_scales is not None:
-            weights, bias = (
-                op.weights * op.weight_scales[:, None, None],
-                op.bias * op.weight_scales * source.scale,
-            )
-            op = replace(op, weights=weights, bias=bias.astype(np.float32), weight_scales=None)
+        if isinstance(op, form.Conv):
+            op = real_conv(op, source)
+            op = replace(op, bias=op.bias.astype(np.float32))
         if target and target.zero_point == -128:
             if isinstance(op, form.Affine):
                 op = replace(op, low=np.clip(0, op.low, op.high).astype(np.float32))
-            elif isinstance(op, form.Conv | form.Add):
+            elif isinstance(op, form.Conv | form.Add | form.Mul):
                 op = replace(op, low=max(op.low, 0))
         nodes.append(form.apply(op, [twins[tensor] for tensor in node.inputs], node.output.name))
         twins[node.output] = nodes[-1].output

@@ -10,8 +10,8 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form
-from tapedge.graph.form import Affine, Graph, Quant, Tensor, Window
-from tapedge.graph.readers.layout import Layout, Stepped, Value, View, computed, constant, resized
+from tapedge.graph.form import Affine, Curve, Graph, Quant, Tensor, Window
+from tapedge.graph.readers.layout import Layout, Stepped, Value, View, computed, constant, integers, resized
 from tapedge.graph.rewrite import finish
 from tapedge.graph.rewrite.folding import SteppedConv
 from tapedge.graph.scales import is_plain
@@ -122,33 +122,39 @@ class Layers(Layout):
         op = Affine.of(tensor.channels, *(part.ravel() for part in parts))
         return View(self.add(op, [_real(tensor)]), shape, last, x.block)
 
+    def curve(self, x: View, op: Curve) -> View:
+        return replace(x, tensor=self.add(op, [_real(x.tensor)]))
+
     def leaky_relu(self, x: View, slope: Array | float) -> View:
+        if np.ndim(slope) <= len(x.shape) and np.size(slope) == 1:
+            return self.curve(x, Curve("leaky", np.asarray(slope).item()))
         below = self._scaled(x, slope, high=0)
         return computed(self.arithmetic("add", below, self._scaled(x, 1.0, low=0)))
 
     def arithmetic(self, kind: Arithmetic, a: Value, b: Value) -> Value:
         if isinstance(a, View) and isinstance(b, View):
-            if kind not in ("add", "subtract") or a.tensor.size != b.tensor.size or a.block * b.block > 1:
-                raise UnsupportedError(
-                    "of two computed tensors, only a sum or difference of equal shapes is covered"
-                )
-            shape = np.broadcast_shapes(a.shape, b.shape)
-            if prod(shape) != a.tensor.size:
-                raise UnsupportedError("it repeats its inputs to fit each other")
-            other = self.arranged(
-                self._scaled(b, -1.0) if kind == "subtract" else b, a.tensor.channels, a.channels_last
-            )
-            return View(self.add(form.Add(), [_real(a.tensor), _real(other)]), shape, a.channels_last)
-        if isinstance(a, View):
+            if kind == "multiply":
+                return self._combined(form.Mul(), *sorted((a, b), key=lambda x: -x.tensor.size))
+            if kind != "divide":
+                return self._combined(form.Add(), a, self._scaled(b, -1.0) if kind == "subtract" else b)
+        elif isinstance(a, View):
             value = constant(b).astype(np.float64)
             if kind in ("add", "subtract"):
                 return self.affine(a, shift=value if kind == "add" else -value)
             return self.affine(a, value if kind == "multiply" else 1 / value)
-        if not isinstance(b, View):
+        elif not isinstance(b, View):
             return self.folded(_CONSTANT_ARITHMETIC[kind], a, b)
         if kind == "divide":
             raise UnsupportedError("it divides by a computed tensor")
         return self.affine(b, -1.0, constant(a)) if kind == "subtract" else self.arithmetic(kind, b, a)
+
+    def power(self, x: Value, exponent: Value) -> Value:
+        if not isinstance(x, View):
+            return self.folded(np.power, x, exponent)
+        if integers(exponent) not in ([2], [3]) or constant(exponent) % 1:
+            raise UnsupportedError("it is neither a square nor a cube")
+        square = self.arithmetic("multiply", x, x)
+        return square if constant(exponent) == 2 else self.arithmetic("multiply", square, x)
 
     def bound(self, upper: bool, a: Value, b: Value) -> Value:
         """The elementwise minimum if `upper`, else the maximum."""
@@ -219,12 +225,9 @@ class Layers(Layout):
         shape = tuple(
             1 if axis in reduced else size for axis, size in enumerate(x.shape) if keep or axis not in reduced
         )
-        flags = [axis in reduced for axis, size in enumerate(x.shape) if size > 1]
-        if not any(flags):
+        if prod(shape) == x.tensor.size:
             return replace(x, shape=shape)
-        if flags not in (sorted(flags), sorted(flags, reverse=True)):
-            raise UnsupportedError(f"it reduces a middle axis of {x.shape}, so the network is not 1-D")
-        tensor = self.arranged(x, prod(shape), channels_last=flags[0])
+        tensor = self.arranged(x, prod(shape), channels_last=_come_first(reduced, x.shape))
         window = Window(tensor.length)
         y = View(
             self.add(form.MaxPool(window), [tensor]) if kind == "max" else self._average(tensor, window),
@@ -232,9 +235,25 @@ class Layers(Layout):
         )
         return self.affine(y, tensor.length) if kind == "sum" else y
 
-    def softmax(self, x: View, axis: int) -> View:
+    def softmax(self, x: View, axis: int, log: bool = False) -> View:
         tensor, last, _ = self.along(x, axis, as_channels=True)
-        return View(self.add(form.Softmax(), [_real(tensor)]), x.shape, last)
+        return View(self.add(form.LogSoftmax() if log else form.Softmax(), [_real(tensor)]), x.shape, last)
+
+    def _combined(self, op: form.Add | form.Mul, a: View, b: View) -> View:
+        """Only in a product may `b` be the smaller: a gate, which is repeated along one end of the axes."""
+        shape, last, size = np.broadcast_shapes(a.shape, b.shape), a.channels_last, b.tensor.size
+        if prod(shape) != a.tensor.size or (size < a.tensor.size and isinstance(op, form.Add)):
+            raise UnsupportedError("it repeats its inputs to fit each other")
+        if a.block * b.block > 1:
+            raise UnsupportedError("it works on a batch")
+        if size in (1, a.tensor.size):
+            first, second = a.tensor, self.arranged(b, min(a.tensor.channels, size), last)
+        else:
+            own = {axis for axis, count in enumerate(b.shape, len(shape) - len(b.shape)) if count > 1}
+            by_channel = _come_first(own, shape) != last
+            first = self.arranged(a, size if by_channel else a.tensor.size // size, last)
+            second = self.arranged(b, size if by_channel else 1, False)
+        return View(self.add(op, [_real(first), _real(second)]), shape, last)
 
     def _average(self, tensor: Tensor, window: Window) -> Tensor:
         return self.add(form.AveragePool(window), [_real(tensor)])
@@ -247,6 +266,14 @@ class Layers(Layout):
                 zero_point = source.quant.zero_point if factor > 0 else -1 - source.quant.zero_point
                 return self.dequantise(self.quantise(y, Quant(source.quant.scale * abs(factor), zero_point)))
         return y
+
+
+def _come_first(axes: set[int], shape: Sequence[int]) -> bool:
+    """Whether these axes come before the others, or else after them."""
+    flags = [axis in axes for axis, size in enumerate(shape) if size > 1]
+    if flags not in (sorted(flags), sorted(flags, reverse=True)):
+        raise UnsupportedError(f"it works on a middle axis of {shape}, so the network is not 1-D")
+    return flags[0]
 
 
 def _real(tensor: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
-from tapedge.graph.listing import Operator
-from tapedge.graph.onnx_file import OUTPUT_SCALE_AT, OnnxListing
+from tapedge.graph.form import Curve
+from tapedge.graph.formats.listing import Operator
+from tapedge.graph.formats.onnx import OUTPUT_SCALE_AT, parse
 from tapedge.graph.readers.layers import Arithmetic, Padding, Sliding, quant_of
 from tapedge.graph.readers.layout import Value, View, computed, constant, dequantised, integers
 from tapedge.graph.readers.translate import Translator, first
@@ -27,10 +28,16 @@ _REDUCTIONS: dict[str, Literal["mean", "max", "sum"]] = {
     "GlobalAveragePool": "mean",
     "GlobalMaxPool": "max",
 }
+_CURVES = {
+    "Abs": Curve("leaky", -1.0),
+    "Erf": Curve("erf"),
+    "HardSwish": Curve("hard_swish"),
+    "Sigmoid": Curve("sigmoid"),
+    "Tanh": Curve("tanh"),
+}
 _OF_CONSTANTS = {
     "Sqrt": np.sqrt,
     "Reciprocal": np.reciprocal,
-    "Pow": np.power,
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Equal": np.equal,
@@ -39,7 +46,8 @@ _OF_CONSTANTS = {
 
 
 class OnnxReader(Translator):
-    def __init__(self, listing: OnnxListing) -> None:
+    def __init__(self, content: bytes) -> None:
+        listing = parse(content)
         if listing.opset < OLDEST_OPSET:
             raise UnsupportedError(f"its opset {listing.opset} is older than {OLDEST_OPSET}")
         super().__init__(listing)
@@ -95,6 +103,22 @@ class OnnxReader(Translator):
                 )
                 scale = gain / np.sqrt(variance + options.get("epsilon", 1e-5))
                 return net.affine(computed(x), scale, bias - mean * scale)
+            case _ if kind in _ARITHMETIC:
+                return net.arithmetic(_ARITHMETIC[kind], x, second)
+            case "Sum" | "Max" | "Min" if len(inputs) == 2:
+                return (
+                    net.arithmetic("add", x, second) if kind == "Sum" else net.bound(kind == "Min", x, second)
+                )
+            case "Neg":
+                return net.arithmetic("multiply", x, np.array(-1, np.int8))
+            case "Pow":
+                return net.power(x, second)
+        return self._activation(kind, inputs, options)
+
+    def _activation(self, kind: str, inputs: Sequence[Any], options: Options) -> Value:
+        net = self.net
+        x, second, third = first(3, inputs)
+        match kind:
             case "Relu":
                 return net.clip(computed(x), low=0)
             case "Clip":
@@ -105,19 +129,21 @@ class OnnxReader(Translator):
                 return net.leaky_relu(
                     computed(x), constant(second) if kind == "PRelu" else options.get("alpha", 0.01)
                 )
-            case _ if kind in _ARITHMETIC:
-                return net.arithmetic(_ARITHMETIC[kind], x, second)
-            case "Sum" | "Max" | "Min" if len(inputs) == 2:
-                return (
-                    net.arithmetic("add", x, second) if kind == "Sum" else net.bound(kind == "Min", x, second)
-                )
-            case "Neg":
-                return net.arithmetic("multiply", x, np.array(-1, np.int8))
-            case "Softmax":
+            case "HardSigmoid":
+                return net.affine(computed(x), options.get("alpha", 0.2), options.get("beta", 0.5), 0, 1)
+            case "Elu":
+                return net.curve(computed(x), Curve("elu", options.get("alpha", 1.0)))
+            case "Gelu":
+                rough = options.get("approximate") == "tanh"
+                return net.curve(computed(x), Curve("gelu_tanh" if rough else "gelu"))
+            case _ if kind in _CURVES:
+                return net.curve(computed(x), _CURVES[kind])
+            case "Softmax" | "LogSoftmax":
+                log = kind == "LogSoftmax"
                 if options.get("opset", self.opset) >= 13:
-                    return net.softmax(computed(x), options.get("axis", -1))
+                    return net.softmax(computed(x), options.get("axis", -1), log)
                 rows = self._move("Flatten", [x], options)
-                return net.reshape(net.softmax(computed(rows), 1), x.shape)
+                return net.reshape(net.softmax(computed(rows), 1, log), x.shape)
         return self._move(kind, inputs, options)
 
     def _move(self, kind: str, inputs: Sequence[Any], options: Options) -> Value:

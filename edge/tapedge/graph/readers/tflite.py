@@ -9,16 +9,23 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
-from tapedge.graph.form import Quant
-from tapedge.graph.listing import Operator
+from tapedge.graph.form import Curve, Quant
+from tapedge.graph.formats.listing import Operator
+from tapedge.graph.formats.tflite import parse
 from tapedge.graph.readers.layers import Arithmetic, Sliding, quant_of
 from tapedge.graph.readers.layout import Value, View, computed, constant, dequantised, integers, resized
 from tapedge.graph.readers.translate import Translator, first
 from tapedge.graph.scales import real_range
-from tapedge.graph.tflite_file import TfliteListing
 
 _BOUNDS = {"RELU": (0, inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1)}
 _FUSED_BOUNDS = [(-inf, inf), _BOUNDS["RELU"], _BOUNDS["RELU_N1_TO_1"], _BOUNDS["RELU6"]]
+_CURVES = {
+    "ABS": Curve("leaky", -1.0),
+    "ELU": Curve("elu"),
+    "HARD_SWISH": Curve("hard_swish"),
+    "LOGISTIC": Curve("sigmoid"),
+    "TANH": Curve("tanh"),
+}
 _ARITHMETIC: dict[str, Arithmetic] = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
 _REDUCTIONS: dict[str, Literal["mean", "max", "sum"]] = {"MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}
 _SHAPE_ARITHMETIC = {"FLOOR_DIV": np.floor_divide, "FLOOR_MOD": np.mod}
@@ -35,7 +42,8 @@ _SAME_SCALE = {
 
 
 class TfliteReader(Translator):
-    def __init__(self, listing: TfliteListing) -> None:
+    def __init__(self, content: bytes) -> None:
+        listing = parse(content)
         super().__init__(listing)
         self.tensors = listing.tensors
         self.floors: dict[str, list[tuple[int, int]]] = {}
@@ -124,6 +132,14 @@ class TfliteReader(Translator):
                 return net.bound(kind == "MINIMUM", x, second)
             case "LEAKY_RELU" | "PRELU":
                 return net.leaky_relu(computed(x), constant(second) if kind == "PRELU" else options["alpha"])
+            case "SQUARE" | "POW":
+                return net.power(x, second if kind == "POW" else np.array(2))
+            case "GELU":
+                return net.curve(computed(x), Curve("gelu_tanh" if options.get("approximate") else "gelu"))
+            case _ if kind in _CURVES:
+                return net.curve(computed(x), _CURVES[kind])
+            case "LOG_SOFTMAX":
+                return net.softmax(computed(x), -1, log=True)
             case "SOFTMAX":
                 return net.softmax(net.affine(computed(x), options["beta"]), -1)
         return self._move(operator, inputs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.form import Graph
-from tapedge.graph.listing import Listing, Operator
+from tapedge.graph.formats.listing import Listing, Operator
 from tapedge.graph.readers.layers import Layers, quant_of
 from tapedge.graph.readers.layout import Value, computed
 

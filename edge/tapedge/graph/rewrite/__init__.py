@@ -19,13 +19,14 @@ from tapedge.graph.form import (
     Conv,
     Graph,
     MaxPool,
+    Mul,
     Node,
     Reshape,
     Slice,
     Tensor,
     Transpose,
 )
-from tapedge.graph.rewrite import affines, folding, moves
+from tapedge.graph.rewrite import activations, affines, folding, moves
 
 Rule = Callable[[Draft, Node], Tensor | None]
 
@@ -35,6 +36,7 @@ _TIDYING = (
     (Conv, affines.depthwise_as_affine_or_pool),
     ((Conv, AveragePool), moves.pad_into_window),
     (Slice, moves.crop_into_conv),
+    ((Mul, Affine), activations.gate_as_curve),
 )
 LOWERING = (
     *_TIDYING,
@@ -53,7 +55,7 @@ FUSING = (
 REORDERING = (
     *FUSING,
     (Affine, affines.affine_across_max_pool),
-    (MaxPool, moves.max_pool_before_affine),
+    (MaxPool, moves.max_pool_before_activation),
     (AveragePool, moves.average_before_pointwise),
 )
 

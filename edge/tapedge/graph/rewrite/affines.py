@@ -6,16 +6,7 @@ from math import inf
 import numpy as np
 
 from tapedge.graph.draft import Draft
-from tapedge.graph.form import (
-    Add,
-    Affine,
-    AveragePool,
-    Conv,
-    MaxPool,
-    Node,
-    Softmax,
-    Tensor,
-)
+from tapedge.graph.form import Add, Affine, AveragePool, Conv, Curve, MaxPool, Mul, Node, Softmax, Tensor
 from tapedge.graph.rewrite import folding
 from tapedge.graph.rewrite.folding import compose
 from tapedge.graph.scales import is_plain, real_range
@@ -68,7 +59,7 @@ def affine_into_float_layer(draft: Draft, node: Node) -> Tensor | None:
 
 
 def affine_into_layer(draft: Draft, node: Node) -> Tensor | None:
-    """Into the convolution, sum or average before it, which turns integer if its two ends are int8."""
+    """Into the layer before it, which turns integer if its two ends are int8."""
     return _absorbed(draft, node, node.inputs[0])
 
 
@@ -87,12 +78,12 @@ def _absorbed(draft: Draft, node: Node, made: Tensor) -> Tensor | None:
         return None
     layer, inputs = draft.nodes[made].op, draft.nodes[made].inputs
     op, between, target = node.op, made.quant, node.output.quant
-    if not isinstance(op, Affine) or not isinstance(layer, Conv | Add | AveragePool):
+    if not isinstance(op, Affine) or not isinstance(layer, Conv | Add | Mul | AveragePool | Curve):
         return None
     sources = draft.int8_sources(inputs) if target and not between else inputs
     if not sources or (between and not target):
         return None
-    low, high = (-inf, inf) if isinstance(layer, AveragePool) else (layer.low, layer.high)
+    low, high = (-inf, inf) if isinstance(layer, AveragePool | Curve) else (layer.low, layer.high)
     bounds = folding.shared_bounds(low, high, between, op, target)
     if bounds is None:
         return None
@@ -101,21 +92,22 @@ def _absorbed(draft: Draft, node: Node, made: Tensor) -> Tensor | None:
         conv = folding.stored_conv(scaled, sources[0].quant, target)
         return draft.in_place_of(node, conv, sources) if conv else None
     clip = replace(op, low=np.full_like(op.low, bounds[0]), high=np.full_like(op.high, bounds[1]))
-    if isinstance(layer, AveragePool):
+    if isinstance(layer, AveragePool | Curve):
         return draft.in_place_of(node, layer, sources) if is_plain(clip, target) else None
     only_clips = not op.shift.any() and (op.scale == 1).all()
-    return draft.in_place_of(node, Add(*bounds), sources) if only_clips else None
+    return draft.in_place_of(node, type(layer)(*bounds), sources) if only_clips else None
 
 
 def unround_probabilities(draft: Draft, node: Node) -> Tensor | None:
     """Steps of 1/256 would blur the very confidences that a threshold is set on."""
-    rounding, inputs = draft.before(node)
-    quant, made = node.inputs[0].quant, draft.nodes.get(inputs[0]) if inputs else None
-    if not quant or node.output is not draft.output or not made or not isinstance(made.op, Softmax):
-        return None
+    quant, (last, inputs) = node.inputs[0].quant, draft.before(node)
     low, high = real_range(quant)
-    plain = is_plain(rounding, quant) and is_plain(node.op, quant)
-    return made.output if plain and low <= 0 and 0.996 <= high <= 1.001 else None
+    if not (node.output is draft.output and is_plain(node.op, quant) and low <= 0 and 0.996 <= high <= 1.001):
+        return None
+    if last == Curve("sigmoid"):
+        return draft.in_place_of(node, last, [draft.convert(inputs[0], None)])
+    made = draft.nodes.get(inputs[0]) if is_plain(last, quant) else None
+    return made.output if made and isinstance(made.op, Softmax) else None
 
 
 def forget_steps(draft: Draft, node: Node) -> Tensor | None:

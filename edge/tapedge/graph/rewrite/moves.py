@@ -12,6 +12,7 @@ from tapedge.graph.form import (
     AveragePool,
     Concat,
     Conv,
+    Curve,
     MaxPool,
     Node,
     Pad,
@@ -86,14 +87,15 @@ def crop_into_conv(draft: Draft, node: Node) -> Tensor | None:
     return draft.in_place_of(node, replace(conv, window=window), inputs)
 
 
-def max_pool_before_affine(draft: Draft, node: Node) -> Tensor | None:
-    """There are fewer values after the pool. Not where a negative scale makes the largest the least."""
-    affine, inputs = draft.before(node)
-    if not isinstance(affine, Affine) or (affine.scale < 0).any() or node.output.length >= inputs[0].length:
+def max_pool_before_activation(draft: Draft, node: Node) -> Tensor | None:
+    """There are fewer values after the pool. Not where a falling one makes the largest the least."""
+    op, inputs = draft.before(node)
+    rises = (isinstance(op, Affine) and (op.scale >= 0).all()) or (isinstance(op, Curve) and op.rises)
+    if not op or not rises or node.output.length >= inputs[0].length:
         return None
     if node.output.quant and not inputs[0].quant:
         return None
-    return draft.in_place_of(node, affine, [draft.add(node.op, inputs, node.output.name)])
+    return draft.in_place_of(node, op, [draft.add(node.op, inputs, node.output.name)])
 
 
 def average_before_pointwise(draft: Draft, node: Node) -> Tensor | None:

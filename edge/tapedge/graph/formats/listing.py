@@ -17,7 +17,10 @@ MAX_OUTPUTS = 8
 """The scores are looked for among so many outputs."""
 
 _WEIGHTED = {"CONV_2D", "FULLY_CONNECTED", "Conv", "Gemm", "MatMul", "QLinearConv", "QLinearMatMul", "QGemm"}
-_SOFTMAX = {"SOFTMAX", "Softmax", "QLinearSoftmax"}
+_HEADS = {
+    **dict.fromkeys(("SOFTMAX", "Softmax", "QLinearSoftmax"), "softmax"),
+    **dict.fromkeys(("LOGISTIC", "Sigmoid", "QLinearSigmoid"), "sigmoid"),
+}
 KEEPS_VALUES = {
     *("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),
     *("QuantizeLinear", "DequantizeLinear", "Reshape", "Squeeze", "Unsqueeze", "Transpose"),
@@ -46,13 +49,16 @@ class Port:
 
 @dataclass(frozen=True)
 class Ends:
-    """All that it takes to feed a file to a runtime and to understand the answer."""
+    """All that it takes to feed a file to a runtime and to understand the answer.
+
+    head: "softmax" or "sigmoid", if that is the last thing computed.
+    """
 
     input_shape: tuple[int, ...]
     input: Port
     output_index: int
     output: Port
-    ends_in_softmax: bool
+    head: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +111,14 @@ class Listing:
     def ends(self) -> Ends:
         index = self.scores_index()
         name, port = self.outputs[index]
-        last = None
+        last = ""
         for operator in reversed(self.operators):
             if name in operator.outputs:
                 last = operator.kind
                 if last not in KEEPS_VALUES or not operator.inputs:
                     break
                 name = operator.inputs[0]
-        return Ends(self.input_shape, self.input, index, port, last in _SOFTMAX)
+        return Ends(self.input_shape, self.input, index, port, _HEADS.get(last))
 
 
 def require_counts(inputs: int, operators: int) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tapedge.arrays import Array
-from tapedge.graph.card_file import pack_tflite
 from tapedge.graph.form import Quant
+from tapedge.graph.formats.tflite import pack
 
 SCHEMA_VERSION = 3
 TYPES = {
@@ -74,7 +74,7 @@ class FileBuilder:
         model = schema.ModelT(
             SCHEMA_VERSION, codes, [self._graph], "tapedge", self._buffers, signatureDefs=[signature]
         )
-        return pack_tflite(model)
+        return pack(model)
 
     def _tensor(
         self, name: str | None, shape: Sequence[int], kind: str, parameters: Any, buffer: int = 0

@@ -1,7 +1,4 @@
-"""Writes a graph as TFLite, to the int8 specification and with the operators that XNNPACK takes.
-
-Operators work on (1, 1, length, channels). The file's input and output are float32.
-"""
+"""Each operator as TFLite's own, to the int8 specification and in the form that XNNPACK takes."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -12,18 +9,13 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tapedge.arrays import Array
+from tapedge.errors import UnsupportedError
 from tapedge.graph import form
 from tapedge.graph.arithmetic import stored
-from tapedge.graph.form import Graph, Node, Quant, Tensor, Window
-from tapedge_export.lowering import (
-    as_depthwise,
-    averaging,
-    binding_bounds,
-    eight_bit_weights,
-    label,
-    rescales,
-)
-from tapedge_export.tflite_file import FileBuilder, Value
+from tapedge.graph.form import Node, Quant, Tensor, Window
+from tapedge_calibration.quantise.ranges import FIXED_SCALES
+from tapedge_export.lowering import as_depthwise, averaging, binding_bounds, eight_bit_weights, rescales
+from tapedge_export.tflite.builder import FileBuilder, Value
 
 TIME, CHANNELS = 2, 3
 Activation = schema.ActivationFunctionType
@@ -33,54 +25,19 @@ FUSED_CLIPS = {
     (0.0, 6.0): Activation.RELU6,
     (-1.0, 1.0): Activation.RELU_N1_TO_1,
 }
-INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "QUANTIZE": 1, "RESHAPE": 1}
+INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "QUANTIZE": 1, "RESHAPE": 1, "ELU": 1, "HARD_SWISH": 1}
 """The version at which an operator first took int8, where that is not 2."""
 DILATED_DEPTHWISE_VERSION = 2
 GROUPED_CONV_VERSION = 6
 
 
-def to_tflite(graph: Graph) -> bytes:
-    """One channel goes in as (1, length, 1), several as (1, channels, length); scores come out as (1, n)."""
-    writer = _Writer(graph)
-    for number, node in enumerate(graph.nodes):
-        writer.write(node, label(node, number))
-    return writer.finish()
+class Operators:
+    """Adds operators on (1, 1, length, channels) to a file. Their outputs are called after `name`."""
 
+    def __init__(self, file: FileBuilder) -> None:
+        self.file, self.name = file, "input"
 
-class _Writer:
-    """A tensor is held time-major or channel-major, as its producer left it, and is turned only on demand."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.file, self.name = graph, FileBuilder(), "input"
-        channels, length = graph.input.shape
-        self.source = self.file.value(
-            "input", (1, length, 1) if channels == 1 else (1, channels, length), None
-        )
-        self.held = {graph.input: (self.source, False)}
-
-    def write(self, node: Node, name: str) -> None:
-        self.name, x = name, node.inputs[0]
-        match node.op:
-            case form.Transpose():
-                value, time_major = self.held[x]
-                self.held[node.output] = value, not time_major
-            case form.Reshape():
-                self.held[node.output] = self._turned(x, time_major=False), False
-            case form.Affine() if _only_converts(node) and node.output is self.graph.output:
-                self.held[node.output] = self._convert(self._as_result(x), None), False
-            case form.Affine() if _only_converts(node):
-                value, time_major = self.held[x]
-                self.held[node.output] = self._convert(value, node.output.quant), time_major
-            case _:
-                self.held[node.output] = self._compute(node, [self._image(x) for x in node.inputs]), True
-
-    def finish(self) -> bytes:
-        result = self._as_result(self.graph.output)
-        if result is self.source:
-            result = self._emit("RESHAPE", [result, np.array(result.shape, np.int32)], result.shape, None)
-        return self.file.finish(self.source, result)
-
-    def _compute(self, node: Node, inputs: list[Value]) -> Value:
+    def compute(self, node: Node, inputs: list[Value]) -> Value:
         op, x, target = node.op, inputs[0], node.output.quant
         shape = (1, 1, node.output.length, node.output.channels)
         match op:
@@ -88,34 +45,55 @@ class _Writer:
                 return self._convolve(op, x, op.low, op.high, target)
             case form.Affine():
                 return self._affine(op, x, target)
+            case form.Curve():
+                return self._curve(op, x, target)
             case form.MaxPool():
                 x, padding = self._pad_for(op.window, x, -inf)
-                return self._emit("MAX_POOL_2D", [x], shape, target, _pooling(op.window, padding))
+                return self.emit("MAX_POOL_2D", [x], shape, target, _pooling(op.window, padding))
             case form.AveragePool():
                 return self._average(op, x, target)
-            case form.Add():
-                fused, low, high = _split_clip(op.low, op.high, target)
-                return self._clip(
-                    self._emit("ADD", inputs, shape, target, schema.AddOptionsT(fused)), low, high
+            case form.Add() | form.Mul():
+                kind, options = (
+                    ("ADD", schema.AddOptionsT) if isinstance(op, form.Add) else ("MUL", schema.MulOptionsT)
                 )
+                fused, low, high = _split_clip(op.low, op.high, target)
+                return self._clip(self.emit(kind, inputs, shape, target, options(fused)), low, high)
             case form.Concat():
                 return self._concatenate(inputs, TIME if op.axis else CHANNELS)
             case form.Pad():
                 return self._pad(x, op.time, op.channels)
             case form.Slice():
                 return self._slice(x, op.time, op.channels)
-            case _:
-                return self._emit("SOFTMAX", [x], shape, None, schema.SoftmaxOptionsT(beta=1.0))
+            case form.LogSoftmax():
+                return self.emit("LOG_SOFTMAX", [x], shape, None)
+        assert isinstance(op, form.Softmax)
+        return self.emit("SOFTMAX", [x], shape, None, schema.SoftmaxOptionsT(beta=1.0))
+
+    def _curve(self, op: form.Curve, x: Value, target: Quant | None) -> Value:
+        match op:
+            case form.Curve("sigmoid" | "tanh"):
+                kind = "TANH" if op.kind == "tanh" else "LOGISTIC"
+                return self.convert(self.emit(kind, [x], x.shape, target and FIXED_SCALES[op.kind]), target)
+            case form.Curve("silu"):
+                gate = self._curve(form.Curve("sigmoid"), x, target and FIXED_SCALES["sigmoid"])
+                return self.emit("MUL", [x, gate], x.shape, target, schema.MulOptionsT())
+            case form.Curve("leaky", slope):
+                return self.emit("LEAKY_RELU", [x], x.shape, target, schema.LeakyReluOptionsT(slope))
+            case form.Curve("gelu" | "gelu_tanh"):
+                return self.emit("GELU", [x], x.shape, target, schema.GeluOptionsT(op.kind == "gelu_tanh"))
+            case form.Curve("hard_swish") | form.Curve("elu", 1):
+                return self.emit(op.kind.upper(), [x], x.shape, target)
+        raise UnsupportedError("TFLite has no erf, and no ELU whose alpha is not 1; export it as .onnx.")
 
     def _affine(self, op: form.Affine, x: Value, target: Quant | None) -> Value:
         inner = target if x.quant else None
         if inner is None:
-            x = self._convert(x, None)
+            x = self.convert(x, None)
         if rescales(op) or inner or _split_clip(op.low, op.high, None)[0] != Activation.NONE:
             x = self._convolve(as_depthwise(op, x.quant, inner), x, op.low, op.high, inner)
         else:
             x = self._clip(x, op.low, op.high)
-        return self._convert(x, target)
+        return self.convert(x, target)
 
     def _convolve(
         self, op: form.Conv, x: Value, low: Array | float, high: Array | float, target: Quant | None
@@ -138,24 +116,24 @@ class _Writer:
         scales = op.weight_scales if target else None
         bias_scales = scales * np.float32(x.quant.scale) if x.quant and scales is not None else None
         inputs = x, self.file.constant(weights, scales, axis=axis), self.file.constant(op.bias, bias_scales)
-        return self._clip(self._emit(kind, inputs, shape, target, options, version), low, high)
+        return self._clip(self.emit(kind, inputs, shape, target, options, version), low, high)
 
     def _average(self, op: form.AveragePool, x: Value, target: Quant | None) -> Value:
         window, (length, channels) = op.window, x.shape[TIME:]
         shape = (1, 1, _length_after(window, x), channels)
         if window == Window(length, window.stride):
             axes = np.array([1, TIME], np.int32)
-            return self._emit("MEAN", [x, axes], shape, target, schema.ReducerOptionsT(keepDims=True))
+            return self.emit("MEAN", [x, axes], shape, target, schema.ReducerOptionsT(keepDims=True))
         padding = _own_padding(window, length)
         if padding != schema.Padding.VALID and not op.count_padding:
             if padding is None or target:
                 return self._average_in_pieces(window, x, target)
-            return self._emit("AVERAGE_POOL_2D", [x], shape, None, _pooling(window, padding))
+            return self.emit("AVERAGE_POOL_2D", [x], shape, None, _pooling(window, padding))
         if target:
             # XNNPACK has no int8 average pool, and TFLite's own cannot change the scale.
             return self._convolve(averaging(window, channels), x, -inf, inf, target)
         x = self._pad(x, window.pad)
-        return self._emit("AVERAGE_POOL_2D", [x], shape, None, _pooling(window, schema.Padding.VALID))
+        return self.emit("AVERAGE_POOL_2D", [x], shape, None, _pooling(window, schema.Padding.VALID))
 
     def _average_in_pieces(self, window: Window, x: Value, target: Quant | None) -> Value:
         """Windows that overhang an end average fewer samples, so each length gets a pool of its own."""
@@ -184,27 +162,27 @@ class _Writer:
         if not amounts.any():
             return x
         if stored(fill, x.quant) == stored(0.0, x.quant):
-            return self._emit("PAD", [x, amounts], shape, x.quant, schema.PadOptionsT())
+            return self.emit("PAD", [x, amounts], shape, x.quant, schema.PadOptionsT())
         lowest = self._like(x, np.array([np.finfo(np.float32).min]))
-        return self._emit("PADV2", [x, amounts, lowest], shape, x.quant, schema.PadV2OptionsT())
+        return self.emit("PADV2", [x, amounts, lowest], shape, x.quant, schema.PadV2OptionsT())
 
     def _slice(self, x: Value, time: range, channels: range) -> Value:
         kept = [range(1), range(1), time, channels]
         bounds = np.array([(r[0], r[-1] + 1, r.step) for r in kept], np.int32).T
         shape = [len(r) for r in kept]
-        return self._emit("STRIDED_SLICE", [x, *bounds], shape, x.quant, schema.StridedSliceOptionsT())
+        return self.emit("STRIDED_SLICE", [x, *bounds], shape, x.quant, schema.StridedSliceOptionsT())
 
     def _concatenate(self, parts: list[Value], axis: int) -> Value:
         if len(parts) == 1:
             return parts[0]
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
-        return self._emit("CONCATENATION", parts, shape, parts[0].quant, schema.ConcatenationOptionsT(axis))
+        return self.emit("CONCATENATION", parts, shape, parts[0].quant, schema.ConcatenationOptionsT(axis))
 
     def _clip(self, x: Value, low: Array | float, high: Array | float) -> Value:
         for kind, bound in zip(("MAXIMUM", "MINIMUM"), binding_bounds(low, high, x.quant), strict=True):
             if bound is not None:
-                x = self._emit(kind, [x, self._like(x, bound)], x.shape, x.quant)
+                x = self.emit(kind, [x, self._like(x, bound)], x.shape, x.quant)
         return x
 
     def _like(self, x: Value, real: Array) -> int:
@@ -214,35 +192,15 @@ class _Writer:
         values = stored(real, x.quant).astype(np.int8)
         return self.file.constant(values, np.array([x.quant.scale]), x.quant.zero_point)
 
-    def _convert(self, x: Value, target: Quant | None) -> Value:
+    def convert(self, x: Value, target: Quant | None) -> Value:
         if x.quant == target:
             return x
-        return self._emit("QUANTIZE" if target else "DEQUANTIZE", [x], x.shape, target)
+        return self.emit("QUANTIZE" if target else "DEQUANTIZE", [x], x.shape, target)
 
-    def _image(self, tensor: Tensor) -> Value:
-        image = self._reshaped(self._turned(tensor, time_major=True), (1, 1, tensor.length, tensor.channels))
-        self.held[tensor] = image, True
-        return image
+    def reshaped(self, x: Value, shape: tuple[int, ...]) -> Value:
+        return x if x.shape == shape else self.emit("RESHAPE", [x, np.array(shape, np.int32)], shape, x.quant)
 
-    def _as_result(self, tensor: Tensor) -> Value:
-        shape = (1, tensor.channels) if tensor.length == 1 else (1, *tensor.shape)
-        return self._reshaped(self._turned(tensor, time_major=False), shape)
-
-    def _turned(self, tensor: Tensor, time_major: bool) -> Value:
-        """The tensor's values in that order, in any shape."""
-        x, held_time_major = self.held[tensor]
-        if time_major == held_time_major or 1 in tensor.shape:
-            return x
-        rows, columns = tensor.shape if time_major else tensor.shape[::-1]
-        inputs = self._reshaped(x, (1, 1, rows, columns)), np.array([0, 1, 3, 2], np.int32)
-        return self._emit("TRANSPOSE", inputs, (1, 1, columns, rows), x.quant, schema.TransposeOptionsT())
-
-    def _reshaped(self, x: Value, shape: tuple[int, ...]) -> Value:
-        return (
-            x if x.shape == shape else self._emit("RESHAPE", [x, np.array(shape, np.int32)], shape, x.quant)
-        )
-
-    def _emit(
+    def emit(
         self,
         kind: str,
         inputs: Sequence[Value | Array | int],
@@ -260,17 +218,6 @@ class _Writer:
         output = self.file.value(f"{self.name}/{kind.lower()}", shape, quant)
         self.file.operator(kind, version, indices, output, options)
         return output
-
-
-def _only_converts(node: Node) -> bool:
-    """Whether a node is a plain quantise or dequantise, which works in any shape."""
-    op, target = node.op, node.output.quant
-    return (
-        isinstance(op, form.Affine)
-        and not (node.inputs[0].quant and target)
-        and not rescales(op)
-        and all(bound is None for bound in binding_bounds(op.low, op.high, target))
-    )
 
 
 def _length_after(window: Window, x: Value) -> int:

@@ -1,15 +1,16 @@
-"""Unpacks a TFLite flatbuffer, checking every index and size in it."""
+"""Unpacks a TFLite flatbuffer, checking every index and size in it, and packs one."""
 
 import struct
 from dataclasses import dataclass
 from typing import Any
 
+import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError
-from tapedge.graph.listing import MAX_OPERATORS, MAX_RANK, Listing, Operator, Port, require_counts
+from tapedge.graph.formats.listing import MAX_OPERATORS, MAX_RANK, Listing, Operator, Port, require_counts
 
 _KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _DTYPES = {
@@ -47,6 +48,36 @@ def parse(content: bytes) -> TfliteListing:
         return _parse(content)
     except (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise ModelError("it is a damaged or truncated TFLite file; copy or export it again") from error
+
+
+def with_metadata(content: bytes, key: str, text: bytes) -> bytes:
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    for buffer in model.buffers:
+        if buffer.offset > 1:  # It lies after the flatbuffer, at an offset that would go stale.
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    model.metadata = model.metadata or []
+    entry = next((entry for entry in model.metadata if entry.name == key.encode()), None)
+    if entry is None:
+        model.metadata.append(entry := schema.MetadataT(key, len(model.buffers)))
+        model.buffers.append(schema.BufferT())
+    model.buffers[entry.buffer].data = np.frombuffer(text, np.uint8)
+    return pack(model)
+
+
+def pack(model: Any) -> bytes:
+    """The file for a `ModelT` of LiteRT's schema."""
+    builder = _AlignedBuilder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+class _AlignedBuilder(flatbuffers.Builder):  # type: ignore[misc]
+    """Runtimes read weights in place, and the generated code forgets the schema's alignment of 16."""
+
+    def CreateNumpyVector(self, values: Array) -> int:
+        self.Prep(16 if values.dtype == np.uint8 else 4, values.nbytes)
+        return int(super().CreateNumpyVector(values))
 
 
 def _parse(content: bytes) -> TfliteListing:

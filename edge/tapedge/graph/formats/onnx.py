@@ -1,4 +1,4 @@
-"""Unpacks an ONNX protobuf. It never opens another file."""
+"""Unpacks an ONNX protobuf, and adds to one. It never opens another file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from onnx.external_data_helper import uses_external_data
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError
-from tapedge.graph.listing import KEEPS_VALUES, MAX_OUTPUTS, Listing, Operator, Port, require_counts
+from tapedge.graph.formats.listing import KEEPS_VALUES, MAX_OUTPUTS, Listing, Operator, Port, require_counts
 
 _DAMAGED = "it is a damaged or truncated ONNX file; copy or export it again"
 
@@ -32,7 +32,7 @@ class OnnxListing(Listing):
     opset: int
 
 
-def load(content: bytes) -> onnx.ModelProto:
+def _load(content: bytes) -> onnx.ModelProto:
     """The whole model, once it is known to hold all its own weights."""
     model = _decode(content)
     if any(map(uses_external_data, _tensors(model))):
@@ -61,6 +61,13 @@ def with_weights(content: bytes, name: str, weights: bytes) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def with_metadata(content: bytes, key: str, text: bytes) -> bytes:
+    model = _load(content)
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    helper.set_model_props(model, others | {key: text.decode()})
+    return bytes(model.SerializeToString())
+
+
 def _decode(content: bytes) -> onnx.ModelProto:
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
@@ -72,7 +79,7 @@ def _decode(content: bytes) -> onnx.ModelProto:
 
 
 def parse(content: bytes) -> OnnxListing:
-    model = load(content)
+    model = _load(content)
     try:
         return _parse(model)
     except (ValueError, TypeError, LookupError, OverflowError) as error:
