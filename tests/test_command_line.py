@@ -37,6 +37,36 @@ def test_a_name_that_the_terminal_cannot_show_is_no_error(tmp_path):
     assert (done.returncode, done.stderr) == (0, "") and "Pr?fung.json" in done.stdout
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("module", ["typer", "numpy"])
+def test_a_signal_during_an_import_ends_it_quietly(name, module):
+    """NumPy, for one, makes an ImportError of it."""
+    program = f"""
+import runpy, signal, sys
+def hook(event, arguments):
+    if event == "import" and arguments[0] == {module!r}:
+        try:
+            signal.raise_signal(signal.{name})
+        except BaseException as error:
+            raise ImportError from error
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(hook)
+runpy.run_module("tapedge", run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", program, "info", BUNDLED], capture_output=True, text=True)
+    assert done.returncode and done.stdout == done.stderr == ""
+
+
+@pytest.mark.parametrize(
+    "words", ["--version", f"info {BUNDLED}", f"run --model {BUNDLED} --taps 9 --log job.db"]
+)
+def test_a_closed_pipe_ends_it_quietly(words, tmp_path):
+    command = [sys.executable, "-m", "tapedge", *words.split()]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 1)
+
+
 def test_litert_leaves_stderr_to_us():
     done = tapedge("run", "--model", BUNDLED, "--backend", "litert", "--input", "gone.wav")
     assert done.stderr == "error: gone.wav does not exist.\n"

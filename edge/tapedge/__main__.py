@@ -1,3 +1,28 @@
-from tapedge.cli.main import main
+"""The `tapedge` process: how it meets signals and its output. These come before any slow import."""
 
-main()
+import io
+import signal
+import sys
+
+
+def _stop(number: int, _frame: object) -> None:
+    """Unwind, so that logs close and drafts go. A library may turn this into any error, so none is shown."""
+    sys.excepthook = lambda *_: None
+    sys.unraisablehook = lambda _: None
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def run() -> None:
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show is no error. A closed pipe is met in the command, not at exit.
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    from tapedge.cli.main import main
+
+    main()
+
+
+if __name__ == "__main__":
+    run()

@@ -1,4 +1,4 @@
-"""Short names for NumPy's array types."""
+"""Short names for the types of numbers that all parts pass round."""
 
 from typing import Any
 
@@ -7,3 +7,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
+
+Position = tuple[float, float]
+"""(x_mm, y_mm)."""

@@ -1,4 +1,4 @@
-"""Writing files so that a reader, or a power cut, never sees half of one."""
+"""Users' files: reading their text, and writing so that no reader, or power cut, sees half of one."""
 
 import os
 import secrets
@@ -6,6 +6,14 @@ import stat
 from pathlib import Path
 
 from tapedge.errors import SettingsError, TapedgeError
+
+
+def text_of(path: Path) -> str | None:
+    """As an editor or a spreadsheet saved it. None if it is no text."""
+    from charset_normalizer import from_bytes
+
+    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    return None if text is None or "\0" in str(text) else str(text).lstrip("\N{BYTE ORDER MARK}")
 
 
 def check_output(out: Path, *inputs: Path | None) -> None:

@@ -44,7 +44,7 @@ def _read(data: Path, framing: Framing) -> TapSet:
 
 def _record(lesson: Lesson, framing: Framing, out: Path, sound: str | None) -> Path:
     """Each tap is saved as it is made, in a new folder beside `out`, so that no fault loses any."""
-    from tapedge.inspection.collect import open_collector
+    from tapedge.inspection.collector import open_collector
     from tapedge.inspection.display import say
     from tapedge.taps.collection import add_recordings
 

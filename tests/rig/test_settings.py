@@ -20,10 +20,10 @@ def test_init_writes_the_defaults_once_and_edits_count(cli, tmp_path):
     assert cli("doctor", "--init")[0] == 1 and load_settings().strike.pulse_ms == 5
 
 
-def test_a_file_as_windows_saves_it(tmp_path):
-    settings = load(
-        tmp_path, '\ufeff\r\n[Strike]\r\nPULSE_MS = 6\r\n\r\n[microphone]\r\nName = "Micrófono"\r\n'
-    )
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    text = '\r\n[Strike]\r\nPULSE_MS = 6\r\n\r\n[microphone]\r\nName = "Micrófono"\r\n'
+    settings = load(tmp_path, text.encode(encoding))
     assert (settings.strike.pulse_ms, settings.microphone.name, settings.pins.coil) == (6, "Micrófono", 17)
 
 
@@ -44,8 +44,8 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("[pins]\nred = 17", "pins.red = 17 is taken by pins.coil"),
         ("[pins]\nred = 19", "I2S"),
         ("[pins]\nbuzzer = 40", "pins.buzzer"),
-        ("version = 2", "newer"),
-        ("name = 'é'".encode("utf-16"), "UTF-8"),
+        ("Version = 2\n[battery]\nvolts = 12", "newer"),
+        (b"\0\5\26", "not a settings file"),
         *((f"[pins]\ncoil = {pin}", "pins.coil") for pin in (0, 2, 8, 10, 14, 16, 18, 21)),
     ],
 )

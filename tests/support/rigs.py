@@ -50,6 +50,15 @@ def keep_reference(name="panel", tested=True, equipment=None):
     fit_reference(name, heard("sound", 40), heard("cracked", 10) if tested else None, equipment).save()
 
 
+def until(condition):
+    """A step of a script that waits in real time, for the log's thread."""
+    give_up = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < give_up
+        time.sleep(0.002)
+    yield 0.02
+
+
 class Bench:
     """`under` is what the striker hits: a label, or None for thin air."""
 
@@ -119,6 +128,13 @@ class Bench:
     def release(self):
         Device.pin_factory.pin(PINS["trigger"]).drive_high()
 
+    def tap_spot(self, count=5):
+        edges = len(self.history["coil"]) + 2 * count
+        self.hold()
+        yield lambda: len(self.history["coil"]) == edges
+        self.release()
+        yield 3.5
+
     def request(self, action, **data):
         """As the page does. The clock stands while the log's thread fetches it."""
         with Log(self.log_path) as log:
@@ -135,6 +151,18 @@ class Bench:
         times, states = zip(*self.history[name], strict=True) if self.history[name] else ((), ())
         assert list(states) == [True, False] * (len(states) // 2)
         return [(on, off - on) for on, off in zip(times[::2], times[1::2], strict=True)]
+
+    def flashes(self):
+        """How many times red flashed before its first pause, with amber beside it each time."""
+        starts = np.array([start for start, _ in self.spans("red")])
+        assert all(any(on <= start < on + length for on, length in self.spans("amber")) for start in starts)
+        return int(np.argmax(np.append(np.diff(starts), 9) > 0.5)) + 1
+
+    def assert_all_off(self):
+        for name in ("coil", "green", "amber", "red", "buzzer"):
+            pin = Device.pin_factory.pin(PINS[name])
+            assert (pin.state, pin.function, pin.pull) == (False, "input", "down")
+            self.spans(name)
 
     def lit(self):
         return {
@@ -190,3 +218,8 @@ def bench(cli, own_folders, monkeypatch, tmp_path):
     monkeypatch.setattr(clerk, "BACKLOG", 10_000)
     monkeypatch.setattr(tapper, "ALARM_S", 0.05)
     return bench
+
+
+@pytest.fixture
+def reference(bench):
+    keep_reference()

@@ -15,7 +15,7 @@ def doctor(
     settings: SettingsOption = None,
 ) -> None:
     """Check the pins, the microphone, the striker and the speed, and say how to mend what is wrong."""
-    from tapedge.inspection.tasks.doctor import examine, write_settings
+    from tapedge.tasks.doctor import examine, write_settings
 
     if init:
         print(f"Wrote {write_settings(settings)}")

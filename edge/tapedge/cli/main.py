@@ -1,7 +1,8 @@
 """The `tapedge` program: gathers the commands that the packages register, and words their errors."""
 
-import io
+import os
 import sys
+import traceback
 from importlib.metadata import entry_points, version
 from typing import Annotated
 
@@ -9,6 +10,8 @@ import typer
 
 from tapedge.errors import TapedgeError
 from tapedge.extras import EXTRA_OF_MODULE, how_to_install
+
+USAGE_STATUS = 2  # Typer's, for an option that it cannot parse
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,20 +48,32 @@ def build_app(command: str | None = None) -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A name that the terminal cannot show must not end a command.
-        sys.stdout.reconfigure(errors="replace")
     words = [word for word in arguments if word != "--debug"]
+    service = words[:1] == ["run"] and os.environ.get("NOTIFY_SOCKET")
     try:
         build_app(words[0] if words else None)(words, prog_name="tapedge")
-    except (TapedgeError, OSError) as error:
-        if "--debug" in arguments:
+    except SystemExit as error:
+        if service and error.code == USAGE_STATUS:
+            _halt_service(error, words)
+        raise
+    except Exception as error:
+        sentence = None if "--debug" in arguments else _sentence_for(error)
+        if not (sentence or service):
             raise
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {sentence}" if sentence else traceback.format_exc(), file=sys.stderr)
+        if service:
+            _halt_service(error, words)
         sys.exit(1)
-    except ModuleNotFoundError as error:
-        if error.name not in EXTRA_OF_MODULE:
-            raise
-        print(f"error: This needs {error.name}. {how_to_install(error.name)}", file=sys.stderr)
-        sys.exit(1)
+
+
+def _sentence_for(error: Exception) -> str | None:
+    """None for a bug."""
+    if isinstance(error, ModuleNotFoundError) and error.name in EXTRA_OF_MODULE:
+        return f"This needs {error.name}. {how_to_install(error.name)}"
+    return str(error) if isinstance(error, TapedgeError | OSError) else None
+
+
+def _halt_service(error: BaseException, words: list[str]) -> None:
+    from tapedge.tasks.service import show_failure
+
+    sys.exit(show_failure(error, words))

@@ -20,6 +20,6 @@ def record(
     settings: SettingsOption = None,
 ) -> None:
     """Record labelled taps to train on. It needs no model."""
-    from tapedge.inspection.tasks.record import record_taps
+    from tapedge.tasks.record import record_taps
 
     print(record_taps(folder, label, specimen, taps, rig=rig, settings=settings))

@@ -37,29 +37,25 @@ def reference(
     settings: SettingsOption = None,
 ) -> None:
     """Tap known good spots, for `run` to compare with. It needs no training."""
-    from tapedge.inspection.collect import describe_check
-    from tapedge.inspection.tasks import referencing
+    from tapedge.inspection.collector import describe_check
+    from tapedge.tasks import reference as task
 
     if more and not inputs:
         raise typer.BadParameter(f"put --input before {more[0]}, or quote a name that has spaces.")
     files = [*(inputs or ()), *(more or ())]
     if inputs and name and Path(name).is_file():  # As a shell's wildcard gives them, with no name before.
         files, name = [*inputs, Path(name), *(more or ())], None
-    origin = referencing.TapsFrom(files, rig, settings, spots)
+    origin = task.TapsFrom(files, rig, settings, spots)
     if defects + check + listing > 1:
         raise typer.BadParameter("give one of --defects, --check and --list.")
     if listing:
-        print("\n".join(referencing.describe_references()) or "There is no reference yet.")
+        print("\n".join(task.describe_references()) or "There is no reference yet.")
     elif check:
-        result = referencing.check_reference(name, origin)
+        result = task.check_reference(name, origin)
         print(describe_check(result))
         raise typer.Exit(0 if result.ok else 1)
     else:
-        made = (
-            referencing.try_on_defects(name, origin)
-            if defects
-            else referencing.make_reference(name, origin, sound)
-        )
+        made = task.try_on_defects(name, origin) if defects else task.make_reference(name, origin, sound)
         for heading, text in made.card.describe():
             print(f"{heading:16}{text}")
         print(f"Kept as {made.name}; `tapedge run` without --model uses the newest reference.")

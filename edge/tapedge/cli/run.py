@@ -48,7 +48,7 @@ def run(
     """Judge taps: live, from recordings, or on a simulated panel. Images too."""
     from tapedge.inspection.log.records import Job
     from tapedge.inspection.scan import parse_grid
-    from tapedge.inspection.tasks.run import RunOptions
+    from tapedge.tasks.run import RunOptions
 
     if more and not inputs:
         raise typer.BadParameter(f"put --input or --model before {more[0]}.")
@@ -73,9 +73,9 @@ def run(
         settings=settings,
     )
     if inputs:
-        from tapedge.inspection.tasks.run_files import run_files
+        from tapedge.tasks.run_files import run_files
 
         raise typer.Exit(run_files(options))
-    from tapedge.inspection.tasks.run_live import run_live
+    from tapedge.tasks.run_live import run_live
 
     raise typer.Exit(run_live(options))

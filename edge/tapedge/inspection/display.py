@@ -47,13 +47,14 @@ class Display:
         say(text) if self.as_json else typer.echo(printable(text))
 
     def show(self, entry: Entry) -> None:
+        if entry.latency_ms is None:  # Nothing was judged, and that has been said.
+            return
         self.counts[entry.verdict] += 1
-        self._slowest_ms = max(self._slowest_ms, entry.latency_ms or 0)
+        self._slowest_ms = max(self._slowest_ms, entry.latency_ms)
         number = self.counts.total()
         if self.as_json:
-            sys.stdout.write(
-                json.dumps(self._fields(entry)) + "\n"
-            )  # one write, so that a kill leaves no half
+            # One write, so that a kill leaves no half.
+            sys.stdout.write(json.dumps(self._fields(entry)) + "\n")
             sys.stdout.flush()
         elif number <= self.most_rows:
             typer.echo((f"{HEADER}\n" if number == 1 else "") + self._row(number, entry))
@@ -73,7 +74,7 @@ class Display:
         )
 
     def _fields(self, entry: Entry) -> dict[str, object]:
-        fields = {
+        fields: dict[str, object] = {
             "source": entry.source,
             "time_s": _rounded(entry.time_s, 6),
             "verdict": entry.verdict,
@@ -86,7 +87,7 @@ class Display:
             fields["deviation"] = _rounded(entry.deviation, 4)
         if entry.x_mm is not None:
             fields |= {"x_mm": entry.x_mm, "y_mm": entry.y_mm}
-        return {**fields, "spot_verdict": entry.spot_verdict} if self._several else {**fields}
+        return fields | {"spot_verdict": entry.spot_verdict} if self._several else fields
 
     def _row(self, number: int, entry: Entry) -> str:
         where = printable(entry.source) if entry.x_mm is None else f"x {entry.x_mm:g}, y {entry.y_mm:g} mm"

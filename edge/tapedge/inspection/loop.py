@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from tapedge.inspection.choice import Chosen
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.verdict import MISSED, Judgement, Verdict, decide_spot
 from tapedge.inspection.log.clerk import Clerk
 from tapedge.inspection.log.records import Entry, Event, EventKind, Job, JudgeInfo, Position
 from tapedge.inspection.scan import Scan
 from tapedge.inspection.sources.source import Heard, Source
+from tapedge.rig.system import today
 
 
 class Inspection:
@@ -26,8 +27,7 @@ class Inspection:
         self.retaps = 0  # since the last spot was settled
         self._taps_a_spot, self._taps_left = taps_a_spot, limit
         self._spot: list[Judgement] = []
-        self._source = ""
-        self._given: dict[Position, list[Judgement]] = {}
+        self._place: Position | str = ""
 
     @property
     def position(self) -> Position | None:
@@ -41,6 +41,10 @@ class Inspection:
     def scan_is_complete(self) -> bool:
         return self.scan is not None and self.scan.position is None
 
+    @property
+    def is_done(self) -> bool:
+        return self.out_of_taps or self.scan_is_complete
+
     def run(self, source: Source, go_on: Callable[[], bool]) -> None:
         """`go_on` is called between steps, and may do whatever else the instrument has to."""
         try:
@@ -53,13 +57,11 @@ class Inspection:
             source.tape.cut_short()
             raise
 
-    def use(self, chosen: Chosen) -> None:
-        self.use_info(chosen[1])
-        self.judge = chosen[0]
-
-    def use_info(self, info: JudgeInfo) -> None:
+    def use(self, info: JudgeInfo) -> None:
+        """Say in the log what judges from now on."""
         with self.clerk.log() as log:
-            self.info, self._spot = replace(info, id=log.add_judge(info)) if log else info, []
+            self.info = replace(info, id=log.add_judge(info)) if log else info
+        self.restart_spot()
 
     def start_job(self, job: Job) -> None:
         """A job with an id is one from the log, which is taken up where it stopped."""
@@ -70,14 +72,15 @@ class Inspection:
                 scan = Scan.resume(log, job)
             elif log and not job.id:
                 job = log.start_job(job)
-        self.job, self.scan, self._spot, self._given = job, scan, [], {}
+        self.job, self.scan = job, scan
+        self.restart_spot()
         self.jobs.append(job)
 
     def end_job(self) -> None:
         if self.job:
             with self.clerk.log() as log:
                 if log:
-                    log.end_job(self.job.id)
+                    log.end_job(self.job.id, today())
         self.job = self.scan = None
 
     def job_for(self, part: str) -> Job:
@@ -88,76 +91,88 @@ class Inspection:
         assert self.job
         return self.job
 
-    def back(self) -> None:
+    def restart_spot(self) -> None:
         self._spot, self.retaps = [], 0
+
+    def back(self) -> None:
+        self.restart_spot()
         if self.scan:
             self.scan.back()
 
     def skip(self) -> None:
-        self._spot, self.retaps = [], 0
+        self.restart_spot()
         if self.scan and (position := self.position):
-            self.clerk.put(self.event("skip")._replace(x_mm=position[0], y_mm=position[1]))
+            self.log_event("skip", x_mm=position[0], y_mm=position[1])
             self.scan.advance()
 
-    def event(self, kind: EventKind, text: str = "") -> Event:
-        return Event(kind, self.job.id if self.job else None, text)
+    def log_event(self, kind: EventKind, text: str = "", **details: Any) -> None:
+        self.clerk.put(Event(kind, self.job.id if self.job else None, text, **details))
 
-    def settle(self, judgement: Judgement, source: str, given: Position | None = None) -> Judgement | None:
-        """The spot's verdict, if this tap completes one. At a `given` position, every tap so far counts."""
-        if given:
-            self.scan = None  # A table leads the way; a grid then only shapes the map.
-        if source != self._source:
-            self._source, self._spot = source, []
-        if judgement.verdict == Verdict.RETAP:
-            self.retaps += 1
-            return None
-        spot = self._spot if given is None else self._given.setdefault(given, [])
-        spot.append(judgement)
-        if given is None and len(spot) < self._taps_a_spot:
-            return None
-        self._spot, self.retaps = [], 0
-        return decide_spot(spot)
+    def unjudged(self, job: Job, source: str, reason: str, position: Position | None = None) -> None:
+        """Log a file that gave no verdict, so that no report calls its job clean."""
+        x_mm, y_mm = position or (None, None)
+        entry = Entry(source, 0.0, Verdict.RETAP, reason=reason, x_mm=x_mm, y_mm=y_mm, spot_taps=0)
+        self.clerk.put(entry._replace(unix_time=time.time(), job=job.id, judge=self.info.id))
 
-    def entry(self, judgement: Judgement, spot: Judgement | None, heard: Heard, judged: float) -> Entry:
-        """The record of one more tap; the scan moves on if its spot is settled."""
+    def conclude(
+        self, judgement: Judgement, heard: Heard, show: Callable[[str], None] | None = None
+    ) -> Entry:
+        """Count one more tap towards its spot, show what that settles, move on, and give the tap's record."""
         assert self.job
+        spot = self._settle(judgement, heard)
+        if show and (spot or judgement.verdict == Verdict.RETAP):
+            show((spot or judgement).verdict)
+        shown = time.perf_counter()
         x_mm, y_mm = heard.position or self.position or (None, None)
-        if spot and self.scan:
-            self.scan.advance()
-        if self._taps_left:
-            self._taps_left -= 1
-        return Entry(
+        entry = Entry(
             source=heard.source,
             time_s=heard.time_s,
             verdict=judgement.verdict.value,
             label=judgement.label,
             confidence=judgement.confidence,
             reason=judgement.reason,
-            latency_ms=(judged - heard.arrived) * 1000,
-            strike_to_light_ms=heard.struck and (judged - heard.struck) * 1000,
+            latency_ms=(shown - heard.arrived) * 1000,
+            strike_to_light_ms=heard.struck and (shown - heard.struck) * 1000,
             deviation=judgement.deviation,
             scores=judgement.scores,
             x_mm=x_mm,
             y_mm=y_mm,
             spot_verdict=spot.verdict.value if spot else None,
             spot_label=spot.label if spot else None,
+            spot_taps=len(self._spot) if spot else 0,
             unix_time=time.time(),
             job=self.job.id,
             judge=self.info.id,
         )
+        if spot and heard.position is None:
+            self.restart_spot()
+            if self.scan:
+                self.scan.advance()
+        if self._taps_left:
+            self._taps_left -= 1
+        return entry
+
+    def _settle(self, judgement: Judgement, heard: Heard) -> Judgement | None:
+        """The spot's verdict, if this tap completes one. At a table's position, every tap so far counts."""
+        if heard.position:
+            self.scan = None  # A table leads the way; a grid then only shapes the map.
+        if (place := heard.position or heard.source) != self._place:
+            self._place, self._spot = place, []
+        if judgement.verdict == Verdict.RETAP:
+            self.retaps += 1
+            return None
+        self._spot.append(judgement)
+        return decide_spot(self._spot) if heard.position or len(self._spot) >= self._taps_a_spot else None
 
     def _judge(self, heard: Heard, source: Source) -> None:
         assert self.judge
         judgement = self.judge.judge(heard.tap) if heard.tap else MISSED
         if objection := source.objection():
             judgement = replace(judgement, verdict=Verdict.RETAP, reason=objection)
-        if heard.part or self.template.rig == "replay":
+        if self.template.from_files:
             self.job_for(heard.part)
-        spot = self.settle(judgement, heard.source, heard.position)
-        if spot or judgement.verdict == Verdict.RETAP:
-            source.show((spot or judgement).verdict)
-        entry = self.entry(judgement, spot, heard, time.perf_counter())
-        if heard.tap and self.clerk.keeps_audio:
+        entry = self.conclude(judgement, heard, source.show)
+        if heard.tap and self.clerk.keeps_log:
             framing = self.judge.framing
             spans_s = framing.lead / framing.rate_hz, (framing.length - framing.lead) / framing.rate_hz
             source.tape.mark(heard.onset, lambda clip: self.clerk.put(entry, clip), *spans_s)

@@ -16,7 +16,7 @@ from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
 from tapedge.errors import SettingsError, TapedgeError
-from tapedge.inspection.choice import available_judges
+from tapedge.inspection.judges import available_judges
 from tapedge.inspection.log import review
 from tapedge.inspection.log.database import DETAILS, Action, Log
 from tapedge.inspection.log.records import Grid

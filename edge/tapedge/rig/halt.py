@@ -1,5 +1,6 @@
-"""What a service does when it cannot start: with no screen, only the lights can say so."""
+"""Showing a fault on a rig of which only the lights and the second button are known."""
 
+import math
 import time
 from contextlib import ExitStack, suppress
 
@@ -13,17 +14,18 @@ from tapedge.rig.signals import Fault, Signals
 RETRY_S = 15.0
 
 
-def halt(fault: Fault, pins: Pins | None) -> int:
-    """Show `fault` until it is time for systemd to try again. Returns the exit status."""
-    clock, watchdog = time.monotonic, system.Watchdog()
-    signals, button = Signals({}, clock), Button(lambda: False, clock)
+def halt(fault: Fault, pins: Pins | None, *, mistake: bool) -> int:
+    """Show `fault` until systemd should try again, which mends no `mistake`. Returns the exit status."""
+    clock, watchdog, wiring = time.monotonic, system.Watchdog(), None
     with system.stop_on_signals() as stop, ExitStack() as stack:
-        if pins:
-            with suppress(RigError, ImportError):  # The pins may be the very fault.
-                wiring = stack.enter_context(open_pins(pins))
-                signals, button = Signals(wiring.switches, clock), Button(wiring.button_is_down, clock)
+        with suppress(RigError, ImportError, OSError):  # The pins may be the very fault.
+            wiring = pins and stack.enter_context(open_pins(pins))
+        if mistake and not wiring:
+            return system.MISTAKE_STATUS
+        signals = Signals(wiring.switches if wiring else {}, clock)
+        button = Button(wiring.button_is_down if wiring else lambda: False, clock)
         signals.show_fault(fault)
-        menu, until = Menu(button, lambda: None), clock() + RETRY_S
+        menu, until = Menu(button, lambda: None), math.inf if mistake else clock() + RETRY_S
         while clock() < until or button.held_s is not None:
             if stop.is_set():
                 return 0

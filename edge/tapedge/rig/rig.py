@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
+from tapedge.arrays import Position
 from tapedge.errors import RigError
 from tapedge.graph.card import Equipment
-from tapedge.inspection.log.records import Position
 from tapedge.rig import system
 from tapedge.rig.buttons import Button
 from tapedge.rig.coil import Coil
@@ -78,9 +78,9 @@ def open_rig(kind: str, settings: Settings, rate_hz: int, *, paced: bool = False
             return
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        clock, as_service = time.monotonic, bool(system.Watchdog().address)
+        clock = time.monotonic
         # The microphone opens first, so that the pins are made safe before anything waits for it to close.
-        microphone = LiveMicrophone(settings.microphone.name, rate_hz, wait=as_service)
+        microphone = LiveMicrophone(settings.microphone.name, rate_hz, wait=system.in_service())
         stack.enter_context(closing(microphone))
         rig = Rig(kind, settings, clock, microphone, Signals({}, clock), stop=stop)
         # Once the pins are safe: a kill while the log closes would turn a shut-down into a restart.

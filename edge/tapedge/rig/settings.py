@@ -9,6 +9,7 @@ from platformdirs import user_config_path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from tapedge.errors import SettingsError
+from tapedge.files import text_of
 from tapedge.rig.coil import MAX_PULSE_MS, MAX_RATE_HZ, MIN_PULSE_MS, SAFE_PINS
 
 VERSION = 1
@@ -75,54 +76,63 @@ def default_settings_path() -> Path:
 
 def load_settings(path: Path | None = None, rate_hz: float | None = None) -> Settings:
     """The defaults, overlaid by `path` or else by the user's own file if there is one, and by `rate_hz`."""
-    values = _read(TEMPLATE)
-    if path or default_settings_path().exists():
-        path = path or default_settings_path()
-        values = _overlaid(values, _read(path), path)
-    if type(values["version"]) is int and values["version"] > VERSION:
-        raise SettingsError(f"{path} has version {values['version']}, newer than {VERSION}: update tapedge.")
-    try:
-        settings = Settings.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] == "value_error":
-            raise SettingsError(f"{path}: {first['ctx']['error']}.") from None
-        raise SettingsError(f"{path}: {key} = {first['input']!r}, but {first['msg'].lower()}.") from None
+    path, text = _own_text(path)
+    given = _parsed(text, path)
+    version = next((value for key, value in given.items() if key.lower() == "version"), None)
+    if type(version) is int and version > VERSION:  # First, as it may have keys that are unknown here.
+        raise SettingsError(f"{path} has version {version}, newer than {VERSION}: update tapedge.")
+    settings = _validated(_overlaid(_defaults(), given, path), path)
     if rate_hz is None:
         return settings
-    return settings.model_copy(update={"strike": Strike(**{**dict(settings.strike), "rate_hz": rate_hz})})
+    return _validated({**dict(settings), "strike": {**dict(settings.strike), "rate_hz": rate_hz}}, "--rate")
 
 
 def salvage_pins(path: Path | None) -> Pins | None:
     """The pins of a file that may be broken elsewhere. None if in doubt: a guessed light may be the coil."""
-    defaults = _read(TEMPLATE)["pins"]
-    if not (path or default_settings_path().exists()):
-        return Pins(**defaults)
-    path = path or default_settings_path()
+    defaults = _defaults()["pins"]
+    # A line counts if it names a pin, or if a misspelt key has the number of a light that would flash.
+    words = "|".join([*defaults, str(defaults["red"]), str(defaults["amber"])])
     try:
-        if not path.is_file() or path.stat().st_size > MAX_BYTES:
-            return None
-        text = re.sub("#.*", "", path.read_text("latin-1").replace("\0", ""))  # ASCII, in any encoding
-        lines = re.findall(rf"(?im)^.*\b(?:{'|'.join(defaults)})\b.*$", text)
-        return Pins(**_overlaid(defaults, tomllib.loads("\n".join(lines)), path))
-    except (OSError, ValueError, RecursionError, SettingsError):
+        path, text = _own_text(path)
+        lines = re.findall(rf"(?im)^.*\b(?:{words})\b.*$", re.sub("#.*", "", text))
+        return Pins(**_overlaid(defaults, _parsed("\n".join(lines), path), path))
+    except (OSError, ValidationError, SettingsError):
         return None
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+def _defaults() -> dict[str, Any]:
+    return tomllib.loads(TEMPLATE.read_text())
+
+
+def _own_text(path: Path | None) -> tuple[Path, str]:
+    """Only the user's own file may be absent."""
+    if not (path or default_settings_path().exists()):
+        return default_settings_path(), ""
+    path = path or default_settings_path()
+    if not path.is_file() or path.stat().st_size > MAX_BYTES or (text := text_of(path)) is None:
         raise SettingsError(f"{path} is not a settings file; tapedge doctor --init writes one.")
+    return path, "".join(f"{line}\n" for line in text.splitlines())
+
+
+def _parsed(text: str, path: Path) -> dict[str, Any]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text)
-    except (UnicodeDecodeError, RecursionError):
-        raise SettingsError(f"{path} is not TOML in UTF-8; save it as UTF-8.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         number = str(error).rpartition("at line ")[2].partition(",")[0]
-        line = f" in {text.split(chr(10))[int(number) - 1].strip()[:60]!r}" if number.isdigit() else ""
+        line = f" in {text.splitlines()[int(number) - 1].strip()[:60]!r}" if number.isdigit() else ""
         advice = "Write numbers as 8.5 and names in straight quotes"
         raise SettingsError(f"{path} is not valid TOML{line}: {error}. {advice}.") from None
+
+
+def _validated(values: dict[str, Any], origin: Path | str) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "value_error":
+            raise SettingsError(f"{origin}: {first['ctx']['error']}.") from None
+        raise SettingsError(f"{origin}: {key} = {first['input']!r}, but {first['msg'].lower()}.") from None
 
 
 def _overlaid(defaults: dict[str, Any], given: dict[str, Any], path: Path, table: str = "") -> dict[str, Any]:

@@ -68,6 +68,16 @@ class Signals:
                 self._beeps.append((start, start + length))
                 start += length + BEEP_GAP_S
 
+    def clear(self) -> None:
+        """Put out the verdict and the buzzer."""
+        self._verdict, self._beeps = None, []
+        self.update()
+
+    @property
+    def done_at(self) -> float:
+        """When the last verdict will have been shown and sounded in full."""
+        return max(self._since + HOLD_S if self._verdict and self._switches else -math.inf, self.quiet_at)
+
     def hush(self) -> None:
         """Drop the beeps, unless they have begun."""
         if not self.noisy:

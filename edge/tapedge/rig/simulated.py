@@ -4,8 +4,7 @@ import time
 
 import numpy as np
 
-from tapedge.arrays import Floats
-from tapedge.inspection.log.records import Position
+from tapedge.arrays import Floats, Position
 from tapedge.rig.microphone import Block
 from tapedge.rig.mixer import Mixer
 from tapedge.rig.simulator import SAMPLE_RATE

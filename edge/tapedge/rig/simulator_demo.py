@@ -3,15 +3,12 @@
 import numpy as np
 import soxr
 
-from tapedge.arrays import Floats
-from tapedge.inspection.log.records import Grid, Position
+from tapedge.arrays import Floats, Position
 from tapedge.rig.simulator import PANEL_MM, SAMPLE_RATE, SOUND, Panel
 
 
 class DemoPanel:
     """A simulated panel as a microphone at `rate_hz` hears it."""
-
-    grid = Grid(PANEL_MM, PANEL_MM, 5.0)
 
     def __init__(self, rate_hz: int = SAMPLE_RATE) -> None:
         self.panel = Panel("gfrp", seed=0)

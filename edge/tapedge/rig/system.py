@@ -14,8 +14,13 @@ from pathlib import Path
 BOARD_FILES = (Path("/proc/device-tree/model"), Path("/proc/cpuinfo"))  # a container sees only the second
 CLOCK_IS_SET = Path("/run/systemd/timesync/synchronized")
 
+STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
+"""Ctrl-Z is among them, as it would freeze a light, or lgpio's thread in the middle of a pulse."""
+
 WATCHDOG_S = 5
 SLOW_WATCHDOG_S = 120
+MISTAKE_STATUS = 2
+"""The exit status after which the systemd unit does not try again."""
 SHUT_DOWN_STATUS = 10
 """The exit status on which the systemd unit powers the Pi off."""
 
@@ -38,16 +43,20 @@ def today() -> str:
     return date.today().isoformat() if CLOCK_IS_SET.exists() or not on_a_pi() else ""
 
 
+def in_service() -> bool:
+    return bool(os.environ.get("NOTIFY_SOCKET"))
+
+
 class Watchdog:
     """Tells systemd that the loop is turning. Does nothing outside a service."""
 
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
-        self.address = "\0" + address[1:] if address.startswith("@") else address
+        self._address = "\0" + address[1:] if address.startswith("@") else address
         self._fed_at: float | None = None
 
     def feed(self) -> None:
-        if self.address and (self._fed_at is None or time.monotonic() > self._fed_at + 1):
+        if self._address and (self._fed_at is None or time.monotonic() > self._fed_at + 1):
             self._send("READY=1\nWATCHDOG=1" if self._fed_at is None else "WATCHDOG=1")
             self._fed_at = time.monotonic()
 
@@ -65,16 +74,16 @@ class Watchdog:
             self._send(f"WATCHDOG=1\nWATCHDOG_USEC={WATCHDOG_S * 10**6}")
 
     def _send(self, message: str) -> None:
-        if self.address:
+        if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                channel.sendto(message.encode(), socket.MSG_DONTWAIT, self.address)
+                channel.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
 
 
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
-    """SIGINT, SIGTERM and SIGHUP set the event, so that the loop ends between two steps and cleans up.
+    """`STOP_SIGNALS` set the event, so that the loop ends between two steps and cleans up.
 
-    Left alone, the last two would skip every `finally`. A second signal interrupts at once.
+    A second signal interrupts at once. Under `nohup`, a hang-up stays ignored.
     Never `wait` on the event: a handler that ran inside that call would deadlock on its lock.
     """
     stop = threading.Event()
@@ -84,7 +93,12 @@ def stop_on_signals() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [
+        number
+        for number in signal.Signals
+        if number.name in STOP_SIGNALS
+        and (number.name, signal.getsignal(number)) != ("SIGHUP", signal.SIG_IGN)
+    ]
     before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield stop

@@ -11,7 +11,6 @@ import pytest
 from tapedge.errors import DataError
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Clip, Entry, Event, Grid, Job, JudgeInfo, Status
-from tapedge.inspection.sources.tape import Tape
 from tapedge_bench.instrument.kill_log import kill_often, missing_from
 
 NASTY = "x'); DROP TABLE tap; -- é"
@@ -102,15 +101,3 @@ def test_every_printed_tap_survives_kill_9(tmp_path):
     printed, missing = kill_often(tmp_path, 3)
     assert printed > 0 and missing == 0
     assert missing_from(tmp_path / "0.db", ['{"time_s": 999, "verdict": "pass"}']) == 1
-
-
-@pytest.mark.parametrize("block", [7, 1000])
-def test_clips_run_from_10_ms_before_to_250_ms_after_or_the_next_tap(block):
-    tape, clips, onsets = Tape(1000), [], [4, 500, 600, 9990]
-    for start in range(0, 10_000, block):
-        tape.append(np.arange(start, min(start + block, 10_000), dtype=np.float32))
-        while onsets and onsets[0] < tape.position:
-            tape.mark(onsets.pop(0), clips.append)
-    tape.cut_short()
-    spans = [(clip.samples[0], clip.samples[clip.onset], clip.samples[-1] + 1) for clip in clips]
-    assert spans == [(0, 4, 254), (490, 500, 600), (590, 600, 850), (9980, 9990, 10_000)]

@@ -33,6 +33,7 @@ def test_an_overrule_labels_every_tap_of_its_spot_and_no_abandoned_one(tmp_path)
         add_tap(log, job, "#", (15, 5), settles=False)
         add_tap(log, job, "r", (15, 5))
         overrule(log, job, add_tap(log, job, "#", (15, 5)), "defect")
+        log._rows("UPDATE tap SET spot_taps = 2 WHERE seq = 4")
     assert list(load_taps(tmp_path / "job.db", Framing()).labels) == ["cavity", "cavity"]
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from tapedge.errors import DataError, RigError
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Clip, Entry, Event, Status
+from tapedge.inspection.log.records import Clip, Entry, Event, ImageFile, Status
 
 POLL_S = 0.1
 CHECKPOINT_S = 1.0
@@ -26,7 +26,7 @@ class Clerk:
         self._log, self._show, self._live = log, show, live
         self.status: Status | None = None
         self.requests: deque[Event] = deque()
-        self._items: deque[tuple[Entry | Event, Clip | None]] = deque()
+        self._items: deque[tuple[Entry | Event, Clip | ImageFile | None]] = deque()
         self._changed, self._using_log = threading.Condition(), threading.Lock()
         self._written_status: Status | None = None
         self._failure = self._shortage = ""
@@ -39,26 +39,26 @@ class Clerk:
             self._thread.start()
 
     @property
-    def keeps_audio(self) -> bool:
+    def keeps_log(self) -> bool:
         return self._log is not None
 
     @property
     def trouble(self) -> str:
         """Why taps must stop for now. Raises if the thread has died."""
-        if isinstance(self._death, BrokenPipeError):
+        if isinstance(self._death, OSError):  # Printing failed, as into a closed pipe.
             raise self._death
         if self._death:
             raise RigError(f"The log's thread has died: {self._death!r}.") from self._death
         behind = self._live and len(self._items) >= BACKLOG
         return self._failure or self._shortage or (BEHIND if behind else "")
 
-    def put(self, item: Entry | Event, clip: Clip | None = None) -> None:
+    def put(self, item: Entry | Event, judged: Clip | ImageFile | None = None) -> None:
         if self._log is None:
             if isinstance(item, Entry):
                 self._show(item)
             return
         with self._changed:
-            self._items.append((item, clip))
+            self._items.append((item, judged))
             self._changed.notify_all()
         if not self._live:
             self._wait_for(BACKLOG)
@@ -83,6 +83,8 @@ class Clerk:
             if lost := sum(isinstance(item, Entry) for item, _ in self._items):
                 raise DataError(f"{error} The last {lost} taps were not saved.") from error
             return
+        if isinstance(self._death, OSError):
+            raise self._death
         for entry in entries if self._death is None and not self._thread.is_alive() else ():
             self._show(entry)
 
@@ -119,8 +121,8 @@ class Clerk:
                 batch, status = list(self._items), self.status
             if batch or status != self._written_status:
                 with log.transaction():
-                    for item, clip in batch:
-                        log.add_tap(item, clip) if isinstance(item, Entry) else log.add_event(item)
+                    for item, judged in batch:
+                        log.add_tap(item, judged) if isinstance(item, Entry) else log.add_event(item)
                     if status:
                         log.set_status(status)
                 self._checkpoint_at = time.monotonic() + CHECKPOINT_S

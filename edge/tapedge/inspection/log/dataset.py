@@ -20,15 +20,23 @@ from tapedge.taps.outlines import Outline, label_positions
 
 def recordings(path: Path, job: int | None = None) -> list[Recording]:
     """The taps of all jobs, or of one. Confirmed and overruled spots are labelled; the rest are not."""
-    found: list[Recording] = []
     with Log(path) as log:
-        for each in log.jobs() if job is None else [log.job(job)]:
-            labels = {event.tap: event.label for event in log.events(each.id) if event.kind == "overrule"}
-            for spot in spots_of(each, log.each_entry(each.id)):
-                found += spot_recordings(log, each, spot, labels.get(spot[-1].seq) or "")
+        found = [tap for spot in labelled_spots(log, job) for tap in spot_recordings(log, *spot)]
     if not found:
         raise DataError(f"{path} holds no recorded taps.")
     return found
+
+
+def labelled_spots(log: Log, job: int | None = None) -> Iterator[tuple[Job, list[Entry], str]]:
+    """Each spot of all jobs, or of one, with the inspector's label for it or an empty one."""
+    for each in log.jobs() if job is None else [log.job(job)]:
+        labels = {event.tap: event.label for event in log.events(each.id) if event.kind == "overrule"}
+        for spot in spots_of(each, log.each_entry(each.id)):
+            yield each, spot, labels.get(spot[-1].seq) or ""
+
+
+def specimen_of(log: Log, job: Job) -> str:
+    return job.name or f"{log.path.stem} job {job.id}"
 
 
 def label_from_outlines(
@@ -65,15 +73,14 @@ def spots_of(job: Job, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 
 def _settled(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    spot: list[Entry] = []
+    """Leaves out the taps of a spot that was given up."""
+    taps: list[Entry] = []
     for entry in entries:
-        if spot and (spot[0].x_mm, spot[0].y_mm, spot[0].source) != (entry.x_mm, entry.y_mm, entry.source):
-            spot = []
         if entry.verdict != "retap":
-            spot.append(entry)
-        if spot and entry.spot_verdict:
-            yield spot
-            spot = []
+            taps.append(entry)
+        if taps and entry.spot_verdict:
+            yield taps[-entry.spot_taps :]
+            taps = []
 
 
 def spot_recordings(log: Log, job: Job, spot: Sequence[Entry], label: str = "") -> Iterator[Recording]:
@@ -84,7 +91,7 @@ def spot_recordings(log: Log, job: Job, spot: Sequence[Entry], label: str = "") 
             yield Recording(
                 f"{log.path.stem} tap {entry.seq}",
                 label,
-                specimen=f"{job.part} {job.serial}".strip() or f"{log.path.stem} job {job.id}",
+                specimen=specimen_of(log, job),
                 position=position,
                 spot="" if position else f"spot {spot[-1].seq}",
                 simulated=job.simulated,

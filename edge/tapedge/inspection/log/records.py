@@ -1,14 +1,15 @@
 """What the log holds: jobs, the judges that they used, taps and events."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tapedge.arrays import Floats
+from tapedge.arrays import Position as Position
 
-Position = tuple[float, float]
-"""(x_mm, y_mm)."""
-
-EventKind = Literal["skip", "note", "overrule", "check", "fault", "recovery", "request", "refusal"]
+EventKind = Literal[
+    "skip", "note", "overrule", "check", "equipment", "fault", "recovery", "request", "refusal"
+]
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,21 @@ class Job:
     inspector: str = ""
     procedure: str = ""
     date: str = ""  # ISO 8601. Empty until someone supplies it, where the instrument has no clock to trust.
-    rig: str = ""  # "pi", "listen", "sim", "replay" or "files"
+    rig: str = ""  # "pi", "listen", "sim", "recordings" or "images"
     simulated: bool = False
     grid: Grid | None = None
     settings: dict[str, Any] = field(default_factory=dict)
-    ended: bool = False  # a job that a power cut or Ctrl-C broke off has not ended
+    ended: bool = False  # A job that a power cut broke off has not ended, nor has an unfinished scan.
     id: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.part} {self.serial}".strip()
 
     @property
     def from_files(self) -> bool:
         """Nobody goes back to tap again, so all the taps at a position are one spot."""
-        return self.rig in ("replay", "files")
+        return self.rig in ("recordings", "images")
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class JudgeInfo:
     kind: str  # "model" or "reference"
     sha256: str
     card: dict[str, Any]  # classes, error rates and the rest, so that a report needs no model file
+    runtime: str = ""  # the release of tapedge, and the back end
     id: int = 0
 
 
@@ -58,7 +64,8 @@ class Entry(NamedTuple):
 
     `verdict` is the tap's own. The tap that completes a spot also has the spot's in `spot_verdict`;
     a retap and the earlier taps of a spot have None there. At a position from a table, every other tap
-    has the verdict so far, and the last one's stands.
+    has the verdict so far, and the last one's stands. A file that could not be judged is a retap with no
+    `latency_ms`.
     """
 
     source: str
@@ -75,6 +82,7 @@ class Entry(NamedTuple):
     y_mm: float | None = None
     spot_verdict: str | None = None
     spot_label: str | None = None
+    spot_taps: int = 1  # how many taps `spot_verdict` came of: this and those just before, but for retaps
     unix_time: float = 0.0  # the instrument's clock, which may be wrong: order by `seq`
     job: int = 0
     judge: int = 0
@@ -89,11 +97,19 @@ class Clip(NamedTuple):
     onset: int  # index into `samples`
 
 
+class ImageFile(NamedTuple):
+    """A judged image, which stays where it is."""
+
+    path: Path  # absolute
+    sha256: str
+
+
 class Event(NamedTuple):
     """Something other than a tap. Events are only ever added, so an overrule keeps the original.
 
     skip: the position. note: `text`, and `tap` or a position. overrule: `tap`, `verdict`, `label`, `text`
-    (one that repeats the tap's verdict confirms it). check: `verdict` ("ok" or "failed"), `text`, `data`.
+    (one that repeats the tap's verdict confirms it). check: `judge`, `verdict` ("ok" or "failed"), `text`,
+    `data`. equipment: `text` (what changed during the job), `data` (all of it, as it is now).
     fault and recovery: `label` (which fault), `text`. request: `label` (the action), `data`.
     refusal: `text`, why the instrument did not obey a request.
     """
@@ -107,6 +123,7 @@ class Event(NamedTuple):
     x_mm: float | None = None
     y_mm: float | None = None
     data: dict[str, Any] | None = None
+    judge: int | None = None
     unix_time: float = 0.0  # set by the log
     after_tap: int = 0  # set by the log: the last tap before this event
     seq: int = 0

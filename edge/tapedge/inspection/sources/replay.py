@@ -11,6 +11,7 @@ from tapedge.inspection.sources.tape import Tape
 from tapedge.taps.audio import read_blocks
 from tapedge.taps.dataset import is_log
 from tapedge.taps.detector import find_taps
+from tapedge.taps.spreadsheet import folded
 from tapedge.taps.table import Row, files_named, read_table
 from tapedge.taps.tap import Framing
 
@@ -19,10 +20,11 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 
 
 def rows_named(
-    inputs: Sequence[Path], suffixes: frozenset[str], what: str, complain: Callable[[str], None]
-) -> list[Row]:
-    """The files in tables and folders, and those named. What cannot be used costs only itself."""
+    inputs: Sequence[Path], suffixes: frozenset[str], what: str
+) -> tuple[list[Row], list[tuple[Path, str]]]:
+    """The files in tables and folders, and those named; and the problems, each with its input."""
     rows: list[Row] = []
+    unlisted: list[tuple[Path, str]] = []
     for path in inputs:
         problems: list[str] = []
         try:
@@ -35,19 +37,18 @@ def rows_named(
                 rows += [listed.get(file, Row(file, "", "")) for file in files_named([path], suffixes, what)]
         except (DataError, OSError) as error:
             problems = [str(error)]
-        for problem in problems:
-            complain(problem)
+        unlisted += [(path, problem) for problem in problems]
     # Each specimen with positions gets a job, and so a map, of its own; each position is one spot.
     parts: dict[str, dict[object, list[Row]]] = {}
     for number, row in enumerate(rows):
         parts.setdefault(part_of(row), {}).setdefault(row.position or number, []).append(row)
-    return [row for spots in parts.values() for spot in spots.values() for row in spot]
+    return [row for spots in parts.values() for spot in spots.values() for row in spot], unlisted
 
 
 def _listed_in(folder: Path) -> dict[Path, Row]:
     """A folder's own table tells which files are simulated, and their positions. It leaves none out."""
     with suppress(DataError):
-        if (folder / "labels.csv").is_file():
+        if any(folded(path.name) == "labels.csv" for path in folder.glob("*")):
             return {row.file: row for row in read_table(folder, [])}
     return {}
 
@@ -57,16 +58,14 @@ def part_of(row: Row) -> str:
 
 
 class Replay:
+    """`pass_over` hears of each file that cannot be read, with the cause, or holds no tap, with None."""
+
     def __init__(
-        self,
-        rows: Sequence[Row],
-        framing: Framing,
-        complain: Callable[[str], None],
-        note: Callable[[str], None],
+        self, rows: Sequence[Row], framing: Framing, pass_over: Callable[[Row, str | None], None]
     ) -> None:
         self.tape = Tape(framing.rate_hz)
         self.ended = False
-        self._framing, self._complain, self._note = framing, complain, note
+        self._framing, self._pass_over = framing, pass_over
         self._heard = (heard for row in rows for heard in self._hear(row))
 
     @property
@@ -86,14 +85,14 @@ class Replay:
         """Nor has it lights."""
 
     def _hear(self, row: Row) -> Iterator[Heard]:
-        self.tape, tap = Tape(self._framing.rate_hz), None
+        self.tape, tap, problem = Tape(self._framing.rate_hz), None, None
         blocks = self.tape.recording(read_blocks(row.file, self._framing.rate_hz))
         try:
             for tap in find_taps(blocks, self._framing, simulated=row.simulated):
                 now = time.perf_counter()
                 yield Heard(tap, str(row.file), tap.time_s, tap.onset, now, None, row.position, part_of(row))
-            if tap is None:
-                self._note(f"{row.file} holds no tap.")
         except AudioError as error:
-            self._complain(str(error))
+            problem = str(error)
         self.tape.cut_short()
+        if problem or tap is None:
+            self._pass_over(row, problem)

@@ -7,10 +7,11 @@ import numpy as np
 
 from tapedge.arrays import Floats
 from tapedge.inspection.log.records import Clip
+from tapedge.taps.detector import FAINT_S
 
 BEFORE_S = 0.01
 AFTER_S = 0.25
-KEPT_S = 3.0
+KEPT_S = FAINT_S + 2  # The detector may hold a recording's tap back that long.
 
 
 class Tape:

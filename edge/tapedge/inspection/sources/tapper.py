@@ -1,4 +1,4 @@
-"""A live rig at work: when to strike, which sound belongs to the strike, and what stops the coil."""
+"""A live rig as a source of taps: it strikes, finds the sound of each strike, and stops at any fault."""
 
 import math
 import time
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tapedge.inspection.log.records import Position
 from tapedge.inspection.sources.ear import Ear
+from tapedge.inspection.sources.pacer import SLACK_S, Pacer
 from tapedge.inspection.sources.source import Heard
 from tapedge.inspection.sources.tape import AFTER_S, Tape
 from tapedge.rig.buttons import Command, Menu
@@ -17,9 +18,7 @@ from tapedge.taps.detector import REBOUND_S
 from tapedge.taps.tap import Framing, Tap
 
 COIL_HOLDOFF_S = 0.05
-STEADY_AFTER_S = 0.4  # a shorter press is one tap
 SILENCE_S = 1.0
-SLACK_S = 0.006  # a block of audio
 IMMINENT_S = 4 * SLACK_S  # blocks may come several at once
 ALARM_S = 2.7
 PASSING_FAULTS = (Fault.OVERFLOW, Fault.LATE)
@@ -49,9 +48,7 @@ class Tapper:
         self._menu = rig.button and Menu(rig.button, lambda: rig.signals.beep(SHORT))
         self._ear: Ear | None = None
         self._strike: _Strike | None = None
-        self._owed_since: float | None = None
-        self._pressed = self._fresh = False
-        self._started = self._due = rig.clock()
+        self._pacer, self._fresh, self._started = Pacer(rig), False, rig.clock()
         self._origin_s = self._deaf_until_s = self._rebounds_until_s = 0.0
 
     @property
@@ -79,8 +76,9 @@ class Tapper:
         self.tape.cut_short()
         while self.rig.microphone.behind():
             self.rig.microphone.read()
-        self.framing, self._ear, self._strike, self._owed_since = framing, None, None, None
-        self.forget_trigger()
+        self.framing, self._ear, self._strike = framing, None, None
+        self._pacer.answered()
+        self._pacer.forget()
 
     def step(self) -> Heard | None:
         self.rig.watchdog.feed()
@@ -101,7 +99,7 @@ class Tapper:
 
     def objection(self) -> str | None:
         self._check_deadline()
-        self._owed_since = None
+        self._pacer.answered()
         return next(iter(self.faults.values()), None)
 
     def show(self, verdict: str) -> None:
@@ -113,7 +111,7 @@ class Tapper:
         self.rig.signals.beep(lengths_s, AFTER_S)
 
     def fail(self, fault: Fault, cause: str) -> None:
-        self.forget_trigger()
+        self._pacer.forget()
         if fault not in self.faults:
             self.faults[fault] = cause
             self._show_fault()
@@ -141,61 +139,45 @@ class Tapper:
             self.step()
         self.tape.cut_short()
 
+    def pause(self, until: float = 0.0) -> None:
+        """`idle`, before the loop goes away, as to wait for the disk: no verdict or beep is left on."""
+        self.idle(until)
+        self._pacer.forget()
+        self.rig.signals.clear()
+
     def _show_fault(self) -> None:
         self.rig.signals.show_fault(max(self.faults, key=lambda fault: fault.value, default=None))
 
-    def forget_trigger(self) -> None:
-        self._pressed = False
-        if self.rig.trigger:
-            self.rig.trigger.forget()
-
     def _read_buttons(self) -> None:
-        if self.rig.trigger and self.rig.trigger.poll():
+        if self._pacer.poll():
             self.recover(*PASSING_FAULTS)
-            self._pressed = True
         if self.faults or not self.armed:
-            self.forget_trigger()
+            self._pacer.forget()
         if self._menu and (command := self._menu.poll()):
             self.command = command
             if command is Command.SHUT_DOWN:
                 self.rig.stop.set()
 
-    def _steady(self) -> bool:
-        return self.rig.trigger is None or (self.rig.trigger.held_s or 0) >= STEADY_AFTER_S
-
-    def _period_s(self) -> float:
-        """Long enough for the latest sound that counts to be judged, and for the coil to rest."""
-        assert self.rig.coil and self._ear
-        strike = self.rig.settings.strike
-        longest_s = strike.max_delay_ms / 1000 + self._ear.lag_s + SLACK_S
-        return max(1 / strike.rate_hz, self.rig.coil.min_interval_s, longest_s)
-
     def _strike_is_due(self) -> bool:
         rig = self.rig
-        if not (rig.coil and self.armed and (self._pressed or self._steady())) or self.faults or self.ended:
+        if not (rig.coil and self.armed and self._pacer.due) or self.faults or self.ended:
             return False
         hearing = self.ready and self._fresh and not rig.microphone.behind() and not self._strike
         beeping = rig.clock() < rig.signals.quiet_at if self.wait_for_beeps else rig.signals.noisy
-        return hearing and not beeping and rig.coil.rested and rig.clock() + 1e-9 >= self._due
+        return hearing and not beeping and rig.coil.rested
 
     def _fire(self) -> None:
         assert self.rig.coil and self._ear
         self.rig.signals.hush()
         self.rig.signals.show(None)
         self.rig.aim(self.position)
-        now = self.rig.clock()
+        self._pacer.struck()
         self._strike = _Strike(self._ear.recorded_s, time.perf_counter())
         self.rig.coil.fire()
         self.tape.cut_short()
-        # Strikes fall on the edges of blocks; keeping to the beat stops that from lowering the rate.
-        self._due = (self._due if now - self._due < 2 * SLACK_S else now) + self._period_s()
-        self._owed_since, self._pressed = now, False
 
     def _check_deadline(self) -> None:
-        if self._owed_since is None or self.rig.trigger is None or self._ear is None:
-            return
-        waited_s = self.rig.clock() - self._owed_since
-        if (self._pressed or self._steady()) and waited_s > self._period_s():
+        if waited_s := self._pacer.overdue_s:
             cause = f"The verdict was still owed {waited_s * 1000:.0f} ms after its strike"
             self.fail(Fault.LATE, f"{cause}: {self._hold_up()}.")
 
@@ -210,6 +192,7 @@ class Tapper:
             holdoff_s = COIL_HOLDOFF_S if rig.coil else REBOUND_S
             self._ear = Ear(self.framing, block.rate_hz, holdoff_s, simulated=rig.simulated)
             self.tape, self._deaf_until_s, self._rebounds_until_s = self._ear.tape, 0.0, 0.0
+            self._pacer.lag_s = self._ear.lag_s
             self._origin_s = max(rig.clock() - self._started - len(block.samples) / block.rate_hz, 0)
             self.recover(Fault.UNPLUGGED)
         ear = self._ear

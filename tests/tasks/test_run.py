@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 import urllib.request
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,26 @@ def test_a_folder_as_people_leave_it_and_bad_files_cost_only_themselves(cli):
     assert "quiet.wav holds no tap" in err
 
 
+def test_a_file_that_gave_no_verdict_is_logged_but_not_printed(cli):
+    keep_reference()
+    record("d/a.wav", "sound")
+    write_wav(Path("d/b.wav"), np.zeros(RATE), RATE)
+    Path("d/c.wav").write_text("not audio")
+    Path("d/Labels.CSV").write_text("file,label,simulated\na.wav,,yes")
+    assert len(taps(cli("run", "--input", "d", "gone.wav", "--json", "--log", "job.db")[1])) == 1
+    with Log(Path("job.db")) as log:
+        retaps = [entry.source for entry in log.entries(1) if entry.verdict == "retap"]
+        assert retaps == ["d/b.wav", "d/c.wav", "gone.wav"] and log.job().simulated
+
+
+def test_taps_far_apart_keep_their_audio(cli):
+    rng = np.random.default_rng(0)
+    write_wav(Path("a.wav"), stream([knock(rng) for _ in range(3)], [0.3, 3.5, 15], 30), RATE)
+    assert cli("run", *BUNDLED, "--input", "a.wav", "--log", "job.db")[0] == 0
+    with Log(Path("job.db")) as log:
+        assert [(len(clip.samples), clip.onset) for clip in map(log.clip, (1, 2, 3))] == [(12_480, 480)] * 3
+
+
 def test_the_table_and_its_summary(cli):
     keep_reference()
     record("\x1b[2Ja.wav", "sound", "sound", "cracked")
@@ -85,12 +106,12 @@ def test_positions_from_a_table_make_a_job_a_specimen_and_a_later_pass_hides_no_
     rows = ("good.wav;;A;0;0", "good.wav;;B;0;0", "bad.wav;;A;2,5;0", "lost.wav;;A;5;0", "good.wav;;A;2,5;0")
     Path("labels.csv").write_text("\n".join(("file;label;specimen;x_mm;y_mm", *rows)))
     status, out, err = cli("run", "--input", "labels.csv", "--log", "job.db")
-    assert status == 1 and "row 5" in err and "indication" in out
+    assert status == 1 and "row 5" in err and "Indications" in out
     with Log(Path("job.db")) as log:
         assert [(job.part, job.ended) for job in log.jobs()] == [("A", True), ("B", True)]
         spots = [(entry.x_mm, entry.spot_verdict) for entry in log.entries(1)]
         clip = log.clip(1)
-    assert spots == [(0, "pass"), (2.5, "defect"), (2.5, "defect")]
+    assert spots == [(0, "pass"), (2.5, "defect"), (2.5, "defect"), (None, None)]  # and the lost file
     np.testing.assert_allclose(clip.samples, samples[14_400 - 480 : 14_400 + 12_000], atol=1e-8)
 
 
@@ -167,7 +188,7 @@ def test_what_cannot_run_gets_one_sentence_and_never_a_simulation(cli, arguments
 
 def test_the_demo_scans_ends_and_names_its_report(cli, tmp_path):
     status, out, _ = cli("run", *BUNDLED, "--grid", "200x200", "--pitch", 20)
-    assert status == 0 and out.startswith("SIMULATED") and "SIMULATED panel" in out and "indication" in out
+    assert status == 0 and out.startswith("SIMULATED") and "SIMULATED panel" in out and "Indications" in out
     assert out.split()[-1] == "simulated-panel.html" and "imulated" in Path(out.split()[-1]).read_text()
     assert [path.name for path in tmp_path.iterdir()] == ["simulated-panel.html"]
 
@@ -200,7 +221,10 @@ def test_images_are_judged_and_a_bad_one_costs_only_itself(cli):
     )
     assert status == 1 and "00.png" in err and [tap["label"] for tap in taps(out)] == ["crack"] * 14
     with Log(Path("job.db")) as log:
-        assert len(log.entries(1)) == 14 and log.clip(1) is None
+        assert [bool(entry.spot_verdict) for entry in log.entries(1)] == [False] + [True] * 14
+        path, digest = log.image(2)
+        assert path == Path("scans/crack/01.png").absolute() and log.clip(2) is None
+        assert digest == sha256(path.read_bytes()).hexdigest()
 
 
 def test_a_simulated_scan_ends_even_if_every_tap_must_be_repeated(cli, monkeypatch):

@@ -4,7 +4,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from tapedge.inspection.collect import open_collector
+from tapedge.inspection.collector import open_collector
 from tapedge.inspection.display import say
 from tapedge.inspection.log.records import Clip
 from tapedge.taps.collection import add_recordings

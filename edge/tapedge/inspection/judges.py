@@ -1,11 +1,11 @@
 """From a name to a judge, and to what the log keeps of it."""
 
 from hashlib import sha256
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from platformdirs import user_data_path
 
 from tapedge.errors import DataError
@@ -14,15 +14,10 @@ from tapedge.graph.modelfile import read_model_bytes
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.reference import list_references, load_reference
 from tapedge.inspection.log.records import JudgeInfo
-from tapedge.taps.tap import Framing, Tap
 
 MODEL_SUFFIXES = (".tflite", ".onnx", ".npz")
 
 Chosen = tuple[Judge, JudgeInfo]
-
-
-def default_log_path() -> Path:
-    return user_data_path("tapedge") / "inspections.db"
 
 
 def available_judges() -> list[str]:
@@ -47,28 +42,27 @@ def choose_by_name(name: str, backend: str = "auto") -> Chosen:
 
 def choose_model(path: Path, backend: str = "auto") -> Chosen:
     judge = load_judge(path, backend)
-    return _warmed(judge), model_info(path, judge.card)
+    return _warmed(judge), model_info(path, judge.card, judge.backend)
 
 
 def choose_reference(name: str | None = None) -> Chosen:
     """The newest, if no name is given."""
     reference = load_reference(name)
     facts = _facts(reference.card) | {"example": reference.example.tolist()}
-    digest = sha256(reference.path.read_bytes()).hexdigest()
-    return _warmed(reference.judge()), JudgeInfo(reference.name, "reference", digest, facts)
+    return _warmed(reference.judge()), _info(reference.name, "reference", reference.path.read_bytes(), facts)
 
 
-def model_info(path: Path, card: Card) -> JudgeInfo:
-    return JudgeInfo(path.name, "model", sha256(read_model_bytes(path)).hexdigest(), _facts(card))
+def model_info(path: Path, card: Card, backend: str) -> JudgeInfo:
+    return _info(path.name, "model", read_model_bytes(path), _facts(card), backend)
 
 
-def practice_tap(framing: Framing) -> Tap:
-    return Tap(np.hanning(framing.length).astype(np.float32))
+def _info(name: str, kind: str, file: bytes, facts: dict[str, Any], backend: str = "numpy") -> JudgeInfo:
+    return JudgeInfo(name, kind, sha256(file).hexdigest(), facts, f"tapedge {version('tapedge')}, {backend}")
 
 
 def _warmed(judge: Judge) -> Judge:
     """The first verdict is by far the slowest, so let it not be a real tap's."""
-    judge.judge(practice_tap(judge.framing))
+    judge.rehearse()
     return judge
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tapedge.errors import DataError
 from tapedge.graph.card import Equipment
-from tapedge.inspection.choice import unused_name
-from tapedge.inspection.collect import REFERENCE_SPOTS, TAPS_A_SPOT, open_collector
+from tapedge.inspection.collector import REFERENCE_SPOTS, TAPS_A_SPOT, open_collector
+from tapedge.inspection.judges import unused_name
 from tapedge.inspection.judging.judge import Check
 from tapedge.inspection.judging.reference import (
     LEAST_SPOTS,

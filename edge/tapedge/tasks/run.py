@@ -1,16 +1,17 @@
 """What every `tapedge run` has, whatever its source: options, a judge, a log and a display."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tapedge.errors import SettingsError
-from tapedge.inspection import choice
+from tapedge.graph.card_file import read_card
 from tapedge.inspection.display import Display
+from tapedge.inspection.judges import Chosen, choose_model, choose_reference
 from tapedge.inspection.log.clerk import Clerk
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Job, JudgeInfo
+from tapedge.inspection.log.records import Job
 from tapedge.inspection.loop import Inspection
 
 
@@ -38,17 +39,20 @@ class RunOptions:
         if self.model and self.reference:
             raise SettingsError("Give --model or --reference, not both.")
 
+    @property
+    def image_model(self) -> Path | None:
+        card = read_card(self.model) if self.model else None
+        return self.model if card and card.kind == "images" else None
 
-def choose(options: RunOptions) -> choice.Chosen:
-    if options.model:
-        return choice.choose_model(options.model, options.backend)
-    return choice.choose_reference(options.reference)
+    def choose(self) -> Chosen:
+        return choose_model(self.model, self.backend) if self.model else choose_reference(self.reference)
 
 
-def heading_of(info: JudgeInfo, backend: str) -> str:
+def heading_of(chosen: Chosen) -> str:
+    judge, info = chosen
     if info.kind == "model":
-        return f"Model {info.name}, on the {backend} back end."
-    rate = (info.card["measured"] or {}).get("false_call_rate")
+        return f"Model {info.name}, on the {judge.backend} back end."
+    rate = judge.card.measured.false_call_rate if judge.card.measured else None
     calls = "" if rate is None else f" Leaving a spot out, it called {rate:.0%} of good taps defects."
     return f"Reference {info.name}; a deviation (dev.) of 1 is its limit.{calls}"
 
@@ -62,10 +66,6 @@ def open_inspection(
         yield inspection
         if not clerk.trouble and (inspection.scan is None or inspection.scan_is_complete):
             inspection.end_job()
-
-
-def open_log(stack: ExitStack, path: Path | None) -> Log | None:
-    return stack.enter_context(Log(path, record=True)) if path else None
 
 
 def show_maps(log: Path, jobs: Sequence[Job]) -> None:

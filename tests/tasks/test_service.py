@@ -45,6 +45,7 @@ def test_systemd_accepts_the_unit(need, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and "tapedge" not in result.stdout + result.stderr
     assert f"WatchdogSec={system.WATCHDOG_S}\n" in UNIT
+    assert f"RestartPreventExitStatus={system.MISTAKE_STATUS} {system.SHUT_DOWN_STATUS}\n" in UNIT
 
 
 @pytest.fixture
@@ -86,12 +87,10 @@ def test_the_service_reports_in_and_its_hook_lowers_the_coil_first(
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("config/tapedge/settings.toml", b"[pins]\r\nRed = 24 # coil\r\n[strike]\r\npulse_ms = 8,5"),
-        ("config/tapedge/settings.toml", "[pins]\r\nred = 24\r\n".encode("utf-16")),
         ("data/tapedge/references/panel.json", b"{"),
         ("job.db", b"damaged" * 99),
     ],
-    ids=["comma", "utf-16", "reference", "log"],
+    ids=["reference", "log"],
 )
 def test_a_service_that_cannot_start_flashes_before_it_tries_again(bench, systemd, tmp_path, name, content):
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -101,10 +100,53 @@ def test_a_service_that_cannot_start_flashes_before_it_tries_again(bench, system
     assert bench.spans("coil") == bench.spans("green") == [] and (tmp_path / name).read_bytes() == content
 
 
-@pytest.mark.parametrize("text", ["coil = 24", "coil = 24\nred = 5,", "pins = {coil = 24, red = 5}\n["])
-def test_no_pin_is_flashed_that_may_be_the_coils(bench, systemd, tmp_path, text):
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--grid 200",
+        "--gird 200x200",
+        "--rate nan",
+        "--pitch 5",
+        "--input a.wav --rig pi",
+        "--settings=comma",
+        "--setings comma.toml",
+    ],
+)
+def test_a_mistake_flashes_and_is_not_tried_again(bench, systemd, tmp_path, words):
+    for name in ("comma", "comma.toml"):
+        (tmp_path / name).write_text("[pins]\r\nRed = 24 # coil\r\n[strike]\r\npulse_ms = 8,5", "utf-16")
+    assert bench.run(lambda: iter([2 * halt.RETRY_S]), *words.split()) == 0
+    assert bench.flashes() == 7 and len(bench.spans("red")) == 14 and "rror: " in bench.err
+    assert bench.spans("coil") == bench.spans("green") == []
+
+
+def test_a_bug_at_the_start_flashes_too(bench, systemd, monkeypatch):
+    monkeypatch.setattr(Log, "jobs", lambda _: 1 / 0)
+    assert bench.run(lambda: iter([60])) == 1 and bench.flashes() == 7 and "ZeroDivisionError" in bench.err
+
+
+def test_a_failure_after_the_start_is_tried_again_at_once(bench, systemd):
+    def script():
+        yield 0.3
+        raise ZeroDivisionError
+
+    assert bench.run(script) == 1 and len(bench.spans("red")) == 1 and "ZeroDivisionError" in bench.err
+
+
+@pytest.mark.parametrize(
+    ("option", "text"),
+    [
+        ("--settings", "coil = 24"),
+        ("--settings", "coil = 24\nred = 5,"),
+        ("--settings", "pins = {coil = 24, red = 5}\n["),
+        ("--settings", "[pins]\nsolenoid = 24\nled_red = 5"),
+        ("--setings", "[pins]\ncoil = 24\nred = 24"),
+        ("--rig=sim --settings", "["),
+    ],
+)
+def test_no_pin_is_flashed_that_may_be_the_coils(bench, systemd, tmp_path, option, text):
     (tmp_path / "s.toml").write_text(text)
-    assert bench.run(lambda: iter([60]), "--settings", "s.toml") == 1
+    assert bench.run(lambda: iter([60]), *option.split(), "s.toml") == system.MISTAKE_STATUS
     assert not any(bench.history.values())
 
 

@@ -14,11 +14,12 @@ import numpy as np
 from tapedge.errors import DataError, RigError, SettingsError
 from tapedge.extras import EXTRA_OF_MODULE, how_to_install
 from tapedge.files import write_atomically
-from tapedge.inspection.choice import choose_model, choose_reference, default_log_path, practice_tap
 from tapedge.inspection.display import say
+from tapedge.inspection.judges import choose_model, choose_reference
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.reference import list_references
 from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.file import default_log_path
 from tapedge.inspection.sources.source import Heard
 from tapedge.inspection.sources.tapper import Tapper
 from tapedge.rig import system
@@ -211,7 +212,7 @@ def _level(taps: list[Tap], noise_db: float) -> Finding:
 
 
 def _latency(judge: Judge, name: str, taps: list[Tap]) -> Finding:
-    taps = taps or [practice_tap(judge.framing)]
+    taps = taps or [Tap(np.hanning(judge.framing.length).astype(np.float32))]
     times_ms = []
     for number in range(100):
         start = time.perf_counter()

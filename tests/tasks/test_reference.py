@@ -1,0 +1,63 @@
+"""`tapedge reference`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.recordings import RATE, knock, knocks, stream, write_table
+from tapedge.graph.card import Equipment
+from tapedge.inspection.judging.reference import load_reference
+from tapedge.taps.audio import write_wav
+
+pytestmark = pytest.mark.usefixtures("own_folders")
+
+
+def test_a_reference_by_hand_then_on_defects_then_checked(bench):
+    def tapping(label, spots):
+        def script():
+            for _ in range(spots):
+                yield 0.3
+                for _ in range(5):
+                    bench.knock(label)
+                    yield 0.7
+                yield 1.0
+            yield 60
+
+        return script
+
+    def reference(script, *options):
+        return bench.run(script, "wing", "--rig", "listen", *options, command="reference")
+
+    assert reference(tapping("sound", 3), "--spots", 3) == 0 and "False calls" in bench.out
+    card = load_reference("wing").card
+    assert not card.thresholds.tested and card.equipment == Equipment(microphone=bench.name, pulse_ms=0)
+    assert reference(tapping("sound", 3)) == 1 and "already" in bench.err
+    assert bench.run(tapping("cracked", 2), "--defects", command="reference") == 1 and "pulse_ms" in bench.err
+    assert (
+        reference(tapping("cracked", 2), "--defects") == 0 and load_reference("wing").card.thresholds.tested
+    )
+    assert reference(tapping("sound", 1), "--check") == 0 and "drift" in bench.out
+    assert reference(tapping("cracked", 1), "--check") == 1 and "FAILED" in bench.out
+
+
+def test_too_few_spots_are_refused_before_any_tapping(bench):
+    assert bench.run(lambda: iter([60]), "--spots", 2, command="reference") == 1
+    assert "3" in bench.err and "Tap" not in bench.err
+
+
+def test_a_reference_from_recordings_or_from_data(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    for spot in "abc":
+        write_wav(Path(f"{spot}.wav"), stream([knock(rng) for _ in range(6)], np.arange(1, 7) * 0.4), RATE)
+    assert cli("reference", "plain", "--input", "a.wav", "--input", "b.wav", "--input", "c.wav")[0] == 0
+    assert json.loads(cli("run", "--input", "a.wav", "--json", "--taps", 1)[1])["verdict"] == "match"
+    for name in ((), ("named",)):
+        assert "18 taps on 3 good spots" in cli("reference", *name, "--input", "a.wav", "b.wav", "c.wav")[1]
+    assert load_reference().name == "named"
+    table = write_table(tmp_path / "d", knocks(20))
+    assert cli("reference", "tested", "--input", table)[0] == 0 and load_reference().card.thresholds.tested
+    table = write_table(tmp_path / "e", knocks(10, ("one", "other")))
+    status, _, err = cli("reference", "--input", table)
+    assert status == 1 and "--sound" in err
