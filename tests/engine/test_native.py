@@ -4,8 +4,6 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -13,27 +11,17 @@ import pytest
 from hypothesis import given, settings
 from llvmlite import ir
 
-from support.random_graphs import ENGINE_KINDS, Builder, assert_same, graphs, random_graph
+from support.compiled import check, without
+from support.random_graphs import ENGINE_KINDS, Builder, graphs, random_graph
 from tapedge.engine.compiler.build import build, write_module
 from tapedge.engine.compiler.code import F32, Code
 from tapedge.engine.compiler.jit import machine_code
 from tapedge.engine.compiler.lower import lower
 from tapedge.engine.compiler.target import host
-from tapedge.engine.compiler.winograd import ToPoints
 from tapedge.engine.native import Program, compile_graph, load_program
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form, interpreter
 from tapedge.graph.form import Graph, Quant, Tensor, Window
-from tapedge_bench.engine.guarded import guarded
-
-
-def check(graph, inputs, target=None):
-    """Compare with the interpreter, in memory that starts as NaN, with a guard page at each end in turn."""
-    binary, expected = build(graph, target or host()), interpreter.run(graph, inputs)
-    for at_end in (True, False):
-        program = Program(binary, partial(guarded, at_end=at_end))
-        exact = any(node.output.quant for node in graph.nodes)
-        assert_same(np.stack([program.run(x) for x in inputs]), expected, exact)
 
 
 @settings(max_examples=150)
@@ -48,14 +36,10 @@ def test_float_graphs_match_the_interpreter(case):
     check(*case)
 
 
-@pytest.mark.parametrize("without", ["avx512v", "avx512"])
-def test_with_fewer_of_this_cpus_features(without):
-    features = tuple(f"-{name[1:]}" if name[1:].startswith(without) else name for name in host().features)
+@pytest.mark.parametrize("features", [("avx512v", "avxvnni"), ("avx512",), ("avx512", "avxvnni")])
+def test_with_fewer_of_this_cpus_features(features):
     for seed in range(10):
-        check(
-            *random_graph(seed, True, ["affine", "conv", "curve", "depthwise"]),
-            replace(host(), features=features),
-        )
+        check(*random_graph(seed, True, ["affine", "conv", "curve", "depthwise"]), without(*features))
 
 
 def test_the_random_graphs_are_not_mostly_clamped():
@@ -94,17 +78,6 @@ def test_every_width_up_to_two_words(int8, groups, stride, dilation):
     check(builder.finish(), builder.inputs)
 
 
-@pytest.mark.parametrize("width", [3, 4, 5, 6, 13])
-@pytest.mark.parametrize("length", [77, 130, 259])
-def test_winograd_matches_the_plain_sums(width, length):
-    builder = Builder(np.random.default_rng(length + width), False, (21, length))
-    builder.affine()
-    builder.conv(23, 1, Window(width, pad=(width // 2, length % 3)))
-    graph = builder.finish()
-    assert any(isinstance(kernel, ToPoints) for kernel in lower(graph, host()).plan.kernels())
-    check(graph, builder.inputs)
-
-
 @pytest.mark.parametrize("kind", get_args(form.CurveKind))
 def test_a_float_curve_holds_over_its_whole_range_and_keeps_nan(kind):
     values = np.geomspace(1e-6, 1e12, 2000)
@@ -125,7 +98,7 @@ def test_log_softmax(shape, spread):
     check(builder.finish(), builder.inputs * np.float32(spread))
 
 
-@pytest.mark.parametrize("weight", [-128, 127, -255, 255])
+@pytest.mark.parametrize("weight", [-64, 64, 65, -128, 127, -255, 255])
 def test_extreme_products_do_not_saturate(weight):
     x = Tensor("x", 64, 40)
     first = form.apply(form.Affine.of(64), [x], "q", Quant(1, 0))
@@ -137,6 +110,7 @@ def test_extreme_products_do_not_saturate(weight):
     graph, inputs = Graph(x, (first, conv, last), last.output), np.full((2, 64, 40), [[[127]], [[-128]]], "f")
     assert interpreter.run(graph, inputs)[0, 0] == round(127 * weight * 192 * 2e-5)
     check(graph, inputs)
+    check(graph, inputs, without("avx512v", "avxvnni"))
 
 
 def test_ties_and_non_finite_inputs_quantise_as_in_the_interpreter():

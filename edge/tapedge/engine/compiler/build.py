@@ -13,14 +13,14 @@ from tapedge.engine.compiler.gateway import write_gateway
 from tapedge.engine.compiler.lower import lower
 from tapedge.engine.compiler.plan import RECORD_WORDS, Address, Argument, Plan, Rows, RowTable
 from tapedge.engine.compiler.target import Target
-from tapedge.graph.form import Affine, Graph, Softmax
+from tapedge.graph.form import Graph
+from tapedge.graph.head import gives_probabilities
 
 
 def build(graph: Graph, target: Target) -> Binary:
     lowered = lower(graph, target)
     plan = lowered.plan
     linked = plan.link([lowered.input, lowered.output])
-    computing = [node.op for node in graph.nodes if not isinstance(node.op, Affine)]
     return Binary(
         code=jit.machine_code(write_module(plan), target),
         gateway=jit.machine_code(write_gateway(target, graph.input.size), target),
@@ -31,7 +31,7 @@ def build(graph: Graph, target: Target) -> Binary:
         output_offset=linked.places[1],
         input_shape=graph.input.shape,
         output_shape=graph.output.shape,
-        ends_in_softmax=bool(computing) and isinstance(computing[-1], Softmax),
+        ends_in_softmax=gives_probabilities(graph),
         layers=plan.layers,
     )
 

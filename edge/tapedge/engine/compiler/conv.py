@@ -1,34 +1,17 @@
-"""Plans a convolution: block after block along time, pack the input and multiply it."""
+"""Plans a convolution directly or by Winograd's algorithm, whichever takes fewer cycles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from tapedge.arrays import Array
-from tapedge.engine.compiler.code import I32
 from tapedge.engine.compiler.dots import Dot, choose_dot
-from tapedge.engine.compiler.multiply import Multiply, Tile
+from tapedge.engine.compiler.multiply import Tile
 from tapedge.engine.compiler.pack import Packer, copy
-from tapedge.engine.compiler.plan import Address, Plan, View, pad_to, round_up
-from tapedge.engine.compiler.schedule import Schedule, choose_schedule, tiles_for
+from tapedge.engine.compiler.plan import Plan, View, round_up
+from tapedge.engine.compiler.products import Convolution, Feed, plan_products
+from tapedge.engine.compiler.schedule import Schedule, choose_schedule
 from tapedge.engine.compiler.stage import Constants
-from tapedge.graph.form import Window
-
-MAX_UNROLLED_TAPS = 5
-IN_ORDER_STEPS = 9
-
-
-@dataclass(frozen=True, eq=False)
-class Convolution:
-    """One group of a `Conv`, with the stages on either side of it. `zero` is the input's zero point."""
-
-    weights: Array
-    bias: Array
-    window: Window
-    zero: int
-    prologue: Constants
-    epilogue: Constants
-    pool: int
+from tapedge.engine.compiler.winograd import choose_points, plan_winograd
 
 
 def plan_convolution(plan: Plan, view: View, conv: Convolution) -> View:
@@ -36,43 +19,17 @@ def plan_convolution(plan: Plan, view: View, conv: Convolution) -> View:
     length = ((view.length + sum(window.pad) - window.span) // window.stride + 1) // conv.pool * conv.pool
     dot = choose_dot(plan.target, conv.weights)
     schedule = choose_schedule(plan.target, dot, window, inputs, outputs, length, conv.pool)
-    tile = schedule.tile
-    packer, lead, available = _packer(plan, view, conv, dot, schedule, length)
-    longest = round_up(min(schedule.block, length), tile.samples) + schedule.halo
-    scratch, strip_bytes = packer.allocate(lead, longest)
-
-    weights, offsets, taps = _pack_weights(conv.weights, dot, schedule, strip_bytes)
-    biases = pad_to(dot.biases(conv.bias, conv.weights, conv.zero), tile.outputs)
-    table = conv.epilogue.take(np.arange(len(biases)) % outputs).table(1 if tile.along_time else tile.outputs)
-    result, pitch = _output(plan, conv, tile, len(biases), length)
-    # A core that runs in order waits at the top of each turn of the loop, so it gets longer turns.
-    runs = _largest_factor(
-        len(offsets), max((IN_ORDER_STEPS if plan.target.in_order else tile.sets) // taps, 1)
-    )
-    kernel = Multiply(
-        dot, tile, runs, taps, schedule.hop * dot.word_bytes * (taps > 1), conv.epilogue.stage, conv.pool
-    )
-
-    for start in range(0, length, schedule.block):
-        count = min(schedule.block, length - start)
-        before = min(max(lead - start, 0), count + schedule.halo)
-        first = min(max(start - lead, 0), available)
-        real = min(count + schedule.halo - before, available - first)
-        packer.call(scratch, strip_bytes, first, real, (before, count + schedule.halo - before - real))
-        done = 0
-        for each, times in tiles_for(count, tile, conv.pool):
-            packed = Address(scratch + (done - before) * dot.word_bytes)
-            out = Address(int(result.rows[0]) + (start + done) // conv.pool * result.step)
-            operands = packed, offsets, len(offsets) // runs, weights, biases, table
-            plan.call(replace(kernel, tile=each), *operands, out, pitch, times, len(biases) // tile.outputs)
-            done += each.samples * times
+    other = choose_points(plan.target, dot, view, conv)
+    if other and other[1].cycles < schedule.cycles:
+        return plan_winograd(plan, view, conv, dot, *other)
+    feed = _feed(plan, view, conv, dot, schedule, length)
+    result, pitch = _output(plan, conv, schedule.tile, round_up(outputs, schedule.tile.outputs), length)
+    plan_products(plan, feed, conv, dot, schedule, result, pitch)
     return replace(result, rows=result.rows[:outputs])
 
 
-def _packer(
-    plan: Plan, view: View, conv: Convolution, dot: Dot, schedule: Schedule, length: int
-) -> tuple[Packer, int, int]:
-    """The packer of the folded rows, the padding to put in front, and the samples there are to read."""
+def _feed(plan: Plan, view: View, conv: Convolution, dot: Dot, schedule: Schedule, length: int) -> Feed:
+    """It packs each row as often as the schedule folds it."""
     window, prologue, lead = conv.window, conv.prologue, conv.window.pad[0]
     if schedule.fold > 1 or window.stride > 1:
         if window.pad != (0, 0) or prologue.stage.parts:
@@ -80,30 +37,8 @@ def _packer(
         starts = np.arange(schedule.fold)[:, None] * (window.dilation * view.step) + view.rows
         view = View(starts.ravel(), length + schedule.halo, view.element, view.step * window.stride)
         prologue, lead = Constants.of(None, starts.size), 0
-    return Packer.of(plan, view, prologue, conv.zero, dot.element, dot.group, dot.unsigned), lead, view.length
-
-
-def _pack_weights(weights: Array, dot: Dot, schedule: Schedule, strip_bytes: int) -> tuple[Array, Array, int]:
-    """Weights as (output tiles, steps, tile outputs, group), each run's offset, and a run's length."""
-
-    def by_step(values: Array) -> Array:
-        """(outputs, inputs, width) to (strips, rounds, outputs, group)"""
-        rounds = pad_to(values.T, schedule.fold).reshape(schedule.rounds, -1, len(values))
-        strips = pad_to(rounds.swapaxes(0, 1), dot.group).reshape(-1, dot.group, schedule.rounds, len(values))
-        return strips.transpose(0, 2, 3, 1)
-
-    # The last round may have no tap for some strips. They are left out, so a float never meets stale memory.
-    used = by_step(np.ones_like(weights[:1])).any(axis=(2, 3))
-    strip, round_ = np.nonzero(used)
-    offsets = strip * strip_bytes + round_ * (schedule.hop * dot.word_bytes)
-    taps = _largest_factor(schedule.rounds, MAX_UNROLLED_TAPS) if used.all() else 1
-    steps = by_step(pad_to(weights, schedule.tile.outputs))[used]
-    tiled = steps.reshape(len(steps), -1, schedule.tile.outputs, dot.group).swapaxes(0, 1)
-    return tiled.astype(dot.element), offsets[::taps].astype(I32), taps
-
-
-def _largest_factor(number: int, most: int) -> int:
-    return max(factor for factor in range(1, most + 1) if number % factor == 0)
+    packer = Packer.of(plan, view, prologue, conv.zero, dot.element, dot.group, dot.unsigned)
+    return Feed(packer, lead, view.length)
 
 
 def _output(plan: Plan, conv: Convolution, tile: Tile, outputs: int, length: int) -> tuple[View, int]:
@@ -112,6 +47,5 @@ def _output(plan: Plan, conv: Convolution, tile: Tile, outputs: int, length: int
     if tile.along_time:
         return plan.tensor(outputs, length // conv.pool, element, round_up(length, tile.lanes) // conv.pool)
     samples, pitch = plan.tensor(length // conv.pool, outputs, element)
-    return View(
-        samples.rows[0] + np.arange(outputs) * element.itemsize, length // conv.pool, element, pitch
-    ), pitch
+    rows = samples.rows[0] + np.arange(outputs) * element.itemsize
+    return View(rows, length // conv.pool, element, pitch), pitch

@@ -47,7 +47,8 @@ class Dot:
     def spare_registers(self, target: Target, rows: int, vectors: int) -> int:
         """The registers that a tile needs beside its sums, for operands and for products not yet added."""
         if not target.arm:
-            return vectors + 1 + (self.step is _vpmaddwd or not target.has("fma"))
+            fused = target.has("fma") and self.step in (_float, _vpdpbusd)
+            return vectors + 1 + (not fused) + (self.step is _vpmaddubsw)
         if self.step is _smlal_int8:
             return 2 * vectors + 8
         return vectors + -(-rows * self.word_bytes // 16) + 1
@@ -61,6 +62,8 @@ def choose_dot(target: Target, weights: Array) -> Dot:
     if not target.arm:
         if fits_int8 and _has_vnni(target):
             return Dot(_vpdpbusd, I8, 4, 0.5, unsigned=True)
+        if least >= -64 and weights.max() <= 64:
+            return Dot(_vpmaddubsw, I8, 4, 1, unsigned=True)
         return Dot(_vpmaddwd, I16, 2, 0.5)
     if fits_int8 and target.has("dotprod"):
         return Dot(_sdot, I8, 4, 0.5)
@@ -87,6 +90,13 @@ def _vpmaddwd(total: Value, inputs: Value, weights: Value) -> Value:
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[len(total)]
     # Left alone, LLVM adds products to each other before the sum, and runs out of registers.
     return (total + total.code.call(f"llvm.x86.{name}", total, inputs.view(I16), weights.view(I16))).pinned()
+
+
+def _vpmaddubsw(total: Value, inputs: Value, weights: Value) -> Value:
+    """Two products fit in int16 as long as the weights are within ±64, as a pool's are."""
+    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[len(total)]
+    pairs = total.code.call(f"llvm.x86.{name}", (I16, 2 * len(total)), inputs.view(I8), weights.view(I8))
+    return _vpmaddwd(total, pairs, pairs.match(1))
 
 
 def _sdot(total: Value, inputs: Value, weights: Value) -> Value:

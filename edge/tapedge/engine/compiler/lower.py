@@ -6,16 +6,16 @@ import numpy as np
 
 from tapedge.engine.compiler.binary import Layer
 from tapedge.engine.compiler.code import F32
-from tapedge.engine.compiler.conv import Convolution, plan_convolution
+from tapedge.engine.compiler.conv import plan_convolution
 from tapedge.engine.compiler.curves import curve_constants
 from tapedge.engine.compiler.pack import copy, copy_into
 from tapedge.engine.compiler.pairwise import plan_pairwise
 from tapedge.engine.compiler.plan import LINE_BYTES, Plan, View
+from tapedge.engine.compiler.products import Convolution
 from tapedge.engine.compiler.slide import plan_max_pool, plan_sums
 from tapedge.engine.compiler.softmax import plan_softmax
 from tapedge.engine.compiler.stage import Constants
 from tapedge.engine.compiler.target import Target
-from tapedge.engine.compiler.winograd import plan_winograd, winograd_pays
 from tapedge.graph import arithmetic, form
 from tapedge.graph.form import Graph, Node, Tensor, Window
 
@@ -105,8 +105,7 @@ def _conv(plan: Plan, node: Node, op: form.Conv, view: View, before: Node | None
         reads, writes = slice(group * inputs, (group + 1) * inputs), slice(group * each, (group + 1) * each)
         stages = prologue.take(reads), epilogue.take(writes)
         conv = Convolution(op.weights[writes], op.bias[writes], op.window, _zero(source), *stages, pool)
-        algorithm = plan_winograd if winograd_pays(plan.target, view, conv) else plan_convolution
-        parts.append(algorithm(plan, replace(view, rows=view.rows[reads]), conv))
+        parts.append(plan_convolution(plan, replace(view, rows=view.rows[reads]), conv))
     return _stack(plan, parts)
 
 

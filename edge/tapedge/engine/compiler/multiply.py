@@ -45,7 +45,7 @@ class Multiply:
     """Sums packed inputs times weights, tile by tile, then applies `stage` and stores the outputs.
 
     A table lists the offsets into the packed input at which a run of `taps` steps, `tap_bytes` apart, begins;
-    the inner loop holds `runs` of them.
+    the inner loop holds `runs` of them. With `planes`, a second table gives each output tile's own start.
     With `pool` 2 only the larger of each two samples is kept, which saves half of the stage's work.
     """
 
@@ -56,13 +56,18 @@ class Multiply:
     tap_bytes: int
     stage: Stage
     pool: int
+    planes: bool
 
     def emit(self, code: Code, *arguments: Any) -> None:
-        packed, offsets, turns, weights, biases, table, out, pitch, time_tiles, output_tiles = arguments
+        packed, starts, offsets, turns, weights, biases, table, out, pitch, time_tiles, output_tiles = (
+            arguments
+        )
         tile, word_bytes = self.tile, self.dot.word_bytes
         step_bytes = tile.outputs * word_bytes
         with code.loop(time_tiles) as time, code.loop(output_tiles) as output:
             inputs = packed + time * (tile.samples * word_bytes)
+            if self.planes:
+                inputs += (starts + output * 4).load(I32)
             # A tile with few sums would wait on each multiply, so its steps take turns among several sets.
             sets = [self._start(biases + output * (tile.outputs * 4))]
             for _ in range(1, min(tile.sets, self.runs * self.taps)):

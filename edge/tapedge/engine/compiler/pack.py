@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.compiler.code import F32, I32, Code, Element, Pointer, Value, interleave, join
+from tapedge.engine.compiler.code import F32, I16, I32, Code, Element, Pointer, Value, interleave, join
 from tapedge.engine.compiler.plan import LINE_BYTES, Address, Plan, Rows, View, round_up
 from tapedge.engine.compiler.stage import Constants, Stage
 from tapedge.engine.compiler.target import Target
@@ -46,6 +46,19 @@ class Pack:
     before: int
     after: int
 
+    @property
+    def planes(self) -> int:
+        """How many strips each group of rows becomes."""
+        return 1
+
+    def words(self, rows: list[Pointer], constants: dict[str, Value]) -> list[Value]:
+        """A chunk of each plane."""
+        mixed = interleave([load_strided(row, self.source, self.lanes, self.step) for row in rows])
+        if self.element == I16 and self.stage.widens and len(mixed) >= 8:
+            return [self.stage.widen(mixed.to(I16) << 8, constants)]
+        words = self.stage.apply(mixed, constants).to(self.element)
+        return [words ^ -128 if self.unsigned else words]
+
     def emit(self, code: Code, *arguments: Any) -> None:
         rows, start, table, out, pitch, strips, chunks, filled_bytes, fill = arguments
         vector_bytes, chunk_bytes = code.target.vector_bytes, self.lanes * self.group * self.element.itemsize
@@ -53,18 +66,17 @@ class Pack:
         with code.loop(strips) as strip:
             sources = [rows[strip * self.group + row] + start for row in range(self.group)]
             constants = self.stage.load(table, strip, self.group)
-            first = out + strip * pitch
+            firsts = [out + (strip * self.planes + plane) * pitch for plane in range(self.planes)]
             with code.loop(self.before) as vector:
-                (first + (vector - self.before) * vector_bytes).store(padding)
+                for first in firsts:
+                    (first + (vector - self.before) * vector_bytes).store(padding)
             with code.loop(chunks) as chunk:
-                at = chunk * (self.lanes * self.step)
-                mixed = interleave(
-                    [load_strided(row + at, self.source, self.lanes, self.step) for row in sources]
-                )
-                words = self.stage.apply(mixed, constants).to(self.element)
-                (first + chunk * chunk_bytes).store(words ^ -128 if self.unsigned else words)
+                planes = self.words([row + chunk * (self.lanes * self.step) for row in sources], constants)
+                for first, words in zip(firsts, planes, strict=True):
+                    (first + chunk * chunk_bytes).store(words)
             with code.loop(self.after) as vector:
-                (first + filled_bytes + vector * vector_bytes).store(padding)
+                for first in firsts:
+                    (first + filled_bytes + vector * vector_bytes).store(padding)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +98,10 @@ class Packer:
         element: Element | None = None,
         group: int = 1,
         unsigned: bool = False,
+        lanes: int | None = None,
     ) -> "Packer":
         element = element or constants.stage.result(view.element)
-        lanes = lanes_for(view.length, _most_lanes(plan.target, view, element, group))
+        lanes = lanes or lanes_for(view.length, _most_lanes(plan.target, view, element, group))
         kernel = Pack(view.element, view.step, constants.stage, element, group, lanes, unsigned, 0, 0)
         rows = np.resize(view.rows, round_up(len(view.rows), group))
         word = np.full(4 // element.itemsize, int(fill) ^ -128 if unsigned else fill, element)
@@ -113,7 +126,8 @@ class Packer:
         lead = round_up(before * self.word_bytes, LINE_BYTES)
         slack = max(self.kernel.lanes * self.word_bytes, self.plan.target.vector_bytes)
         pitch = lead + round_up(samples * self.word_bytes + slack, LINE_BYTES)
-        return self.plan.buffer(len(self.rows.virtual) // self.kernel.group * pitch) + lead, pitch
+        strips = len(self.rows.virtual) // self.kernel.group * self.kernel.planes
+        return self.plan.buffer(strips * pitch) + lead, pitch
 
     def call(self, out: int, pitch: int, start: int, count: int, pad: tuple[int, int] = (0, 0)) -> None:
         """Pack `count` samples from `start` to `out`, with at least `pad` samples of padding round them."""

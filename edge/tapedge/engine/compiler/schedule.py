@@ -32,6 +32,7 @@ class Schedule:
     hop: int
     tile: Tile
     block: int
+    cycles: float
 
     @property
     def halo(self) -> int:
@@ -62,35 +63,52 @@ def choose_schedule(
         strips = -(-inputs * fold // dot.group)
         steps = strips * (rounds - 1) + -(-inputs * (window.width - fold * (rounds - 1)) // dot.group)
         tile, cycles = _best_tile(target, dot, min(steps, 32), outputs, length, pool)
-        schedule = Schedule(fold, rounds, fold * window.dilation // window.stride, tile, 0)
-        fits = BLOCK_BYTES // (strips * dot.word_bytes) - schedule.halo
-        block = round_up(max(fits - tile.samples, 8 * schedule.halo, 1), tile.samples)
-        packed = length + -(-length // block) * schedule.halo
+        hop = fold * window.dilation // window.stride
+        block = _block(strips * dot.word_bytes, (rounds - 1) * hop, tile)
+        packed = length + -(-length // block) * (rounds - 1) * hop
         vector_cycles = dot.cycles * (
             8 if window.stride == 1 else 14 if window.stride <= MAX_SHUFFLED_STRIDE else 80
         )
         # Copies that begin at different taps cannot share their padding, so it takes a pass of its own.
         extra = inputs / dot.group / 2 if fold > 1 else 0
         packing = (strips + extra) * (-(-packed // tile.lanes) * vector_cycles + 4)
-        options.append((cycles * steps + packing, replace(schedule, block=block)))
-    return min(options, key=lambda option: option[0])[1]
+        options.append(Schedule(fold, rounds, hop, tile, block, cycles * steps + packing))
+    return min(options, key=lambda option: option.cycles)
+
+
+def schedule_planes(
+    target: Target, dot: Dot, planes: int, width: int, inputs: int, outputs: int, length: int
+) -> Schedule:
+    """For several plain convolutions of one shape, packed together. The cycles leave the packing out."""
+    strips = -(-inputs // dot.group)
+    tile, cycles = _best_tile(target, dot, None, outputs, length, 1)
+    block = _block(planes * strips * dot.word_bytes, width - 1, tile)
+    return Schedule(1, width, 1, tile, block, cycles * planes * (strips * width + 2))
+
+
+def _block(sample_bytes: int, halo: int, tile: Tile) -> int:
+    fits = BLOCK_BYTES // sample_bytes - halo
+    return round_up(max(fits - tile.samples + 1, 8 * halo, 1), tile.samples)
 
 
 @lru_cache(maxsize=1024)
 def _best_tile(
-    target: Target, dot: Dot, steps: int, outputs: int, length: int, pool: int
+    target: Target, dot: Dot, steps: int | None, outputs: int, length: int, pool: int
 ) -> tuple[Tile, float]:
-    """The tile, and the cycles that it takes to do one step for the whole output."""
+    """The tile, and the cycles that it takes to do one step for the whole output.
+
+    With the number of `steps`, lanes may also run along channels.
+    """
 
     def cycles(tile: Tile) -> float:
         over_time = sum(
             _step_cycles(target, dot, each) * count for each, count in tiles_for(length, tile, pool)
         )
         # The next layer must gather a tensor that is stored sample after sample.
-        gathering = 0 if tile.along_time else outputs * length / pool / steps
+        gathering = outputs * length / pool / steps if steps and not tile.along_time else 0
         return over_time * -(-outputs // tile.outputs) + gathering
 
-    best = min(_tiles(target, dot, pool), key=cycles)
+    best = min((tile for tile in _tiles(target, dot, pool) if steps or tile.along_time), key=cycles)
     return best, cycles(best)
 
 

@@ -40,6 +40,18 @@ class Stage:
             return _fixed_point(x, constants, self.shift)
         return _rescale(x.to(F32), constants) if self.parts else x
 
+    @property
+    def widens(self) -> bool:
+        return self.shift is not None or not self.parts
+
+    def widen(self, high_bytes: Value, constants: dict[str, Value]) -> Value:
+        """`apply` from int8 values in the high bytes of int16 to int16, for a stage that `widens`."""
+        if self.shift is None:
+            return high_bytes >> 8
+        vectors = high_bytes.split(min(len(high_bytes), high_bytes.code.target.vector_bytes // 2))
+        scaled = join([_scale(vector, constants, self.shift) for vector in vectors])
+        return scaled.maximum(constants.get("low", -128)).minimum(constants.get("high", 127))
+
 
 @dataclass(frozen=True, eq=False)
 class Constants:
@@ -103,8 +115,7 @@ def _clip(x: Value, constants: dict[str, Value]) -> Value:
 def _fixed_point(x: Value, constants: dict[str, Value], shift: int) -> Value:
     def scaled(vector: Value, lanes: Array) -> Value:
         high_bytes = vector.pick(np.stack([lanes + len(vector), lanes], 1).ravel(), vector.match(0)).view(I16)
-        product = _rounding_high_multiply(high_bytes, high_bytes.match(constants["gain"]))
-        return product.intrinsic("sadd.sat", constants["offset"]) >> shift
+        return _scale(high_bytes, constants, shift)
 
     size = min(x.code.target.vector_bytes, max(len(x), 16))
     # Vector units widen and narrow within 16-byte blocks, so take the halves of each block.
@@ -112,6 +123,11 @@ def _fixed_point(x: Value, constants: dict[str, Value], shift: int) -> Value:
     vectors = x.tile(max(len(x), size)).split(size)
     narrow = join([_saturate(*(scaled(vector, half) for half in halves)) for vector in vectors])
     return _clip(narrow.pick(range(len(x))), {name: bound.to(I8) for name, bound in constants.items()})
+
+
+def _scale(high_bytes: Value, constants: dict[str, Value], shift: int) -> Value:
+    product = _rounding_high_multiply(high_bytes, high_bytes.match(constants["gain"]))
+    return product.intrinsic("sadd.sat", constants["offset"]) >> shift
 
 
 def _rounding_high_multiply(a: Value, b: Value) -> Value:

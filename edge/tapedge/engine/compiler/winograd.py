@@ -1,9 +1,7 @@
-"""Winograd's algorithm for wide float convolutions: four outputs of a width-3 filter from 6 products, not 12.
+"""Winograd's algorithm: four outputs of a width-3 filter from 6 products, not 12, or two from 4, not 6.
 
-Runs of input and of taps are each taken to their values at a few points, as polynomials would be. There the
-convolution is one product a point, summed over channels: an ordinary convolution of width 1 (or of a quarter
-of the width, for a long filter). A last pass takes the products back to samples. Int8 has no use for it,
-since the transformed values outgrow a byte.
+At each of the `Points` the layer is an ordinary convolution over runs of samples. Values there outgrow a
+byte, so it serves floats, and int8 on CPUs that multiply in 16 bits anyway, where it is exact.
 """
 
 from collections.abc import Sequence
@@ -13,122 +11,170 @@ from typing import Any
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.compiler.code import F32, Code, Value, interleave
-from tapedge.engine.compiler.conv import Convolution, plan_convolution
-from tapedge.engine.compiler.pack import copy, load_strided
+from tapedge.engine.compiler.code import F32, I16, I32, Code, Element, Pointer, Value, interleave
+from tapedge.engine.compiler.dots import Dot
+from tapedge.engine.compiler.pack import Pack, Packer, copy
 from tapedge.engine.compiler.plan import Address, Plan, View, pad_to, round_up
+from tapedge.engine.compiler.points import Points
+from tapedge.engine.compiler.products import Convolution, Feed, plan_products
+from tapedge.engine.compiler.schedule import Schedule, schedule_planes
 from tapedge.engine.compiler.stage import Constants, Stage
 from tapedge.engine.compiler.target import Target
 from tapedge.graph.form import Window
 
-RUN = 4
-MIN_CHANNELS = 20
-"""With fewer channels on either side, the transforms cost what the products save."""
-
-_POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
-
-
-def winograd_pays(target: Target, view: View, conv: Convolution) -> bool:
-    window, tiles = conv.window, (view.length + sum(conv.window.pad) - conv.window.span + 1) / RUN
-    plain = conv.weights.dtype == F32 and window.stride == window.dilation == 1 and window.width >= 3
-    return plain and min(conv.weights.shape[:2]) >= MIN_CHANNELS and tiles >= 0.75 * target.vector_bytes / 4
-
-
-def _powers(points: int, count: int) -> Array:
-    """(points, count): what evaluates a polynomial of `count` terms. The last point is infinity."""
-    return np.vstack(
-        [np.vander(np.array(_POINTS[: points - 1], float), count, increasing=True), np.eye(count)[-1]]
-    )
+_RUNS = (2, 4)
 
 
 def _mix(matrix: Array, vectors: Sequence[Value]) -> list[Value]:
     mixed = []
     for row in matrix.tolist():
-        (first, factor), *terms = [term for term in zip(vectors, row, strict=True) if abs(term[1]) > 1e-9]
-        total = first * factor
-        for vector, factor in terms:
-            total = vector.intrinsic("fmuladd", factor, total)
+        terms = sorted((term for term in zip(vectors, row, strict=True) if term[1]), key=lambda t: t[1] != 1)
+        total = terms[0][0] * terms[0][1]
+        for vector, factor in terms[1:]:
+            if abs(factor) == 1:
+                total = total + vector if factor == 1 else total - vector
+            elif total.is_float:
+                total = vector.intrinsic("fmuladd", factor, total)
+            else:
+                total = total + vector * factor
         mixed.append(total)
     return mixed
 
 
 @dataclass(frozen=True)
-class ToPoints:
-    points: int
-    lanes: int
+class ToPoints(Pack):
+    """Packs runs, less the `zero` point, into a plane for each point."""
 
-    def emit(self, code: Code, *arguments: Any) -> None:
-        rows, out, pitch, channels, chunks = arguments
-        with code.loop(channels) as channel, code.loop(chunks) as chunk:
-            first = rows[channel] + chunk * (self.lanes * RUN * 4)
-            runs = [(first + later * RUN * 4).load(F32, self.lanes * RUN) for later in (0, 1)]
-            samples = [
-                runs[at // RUN].pick(range(at % RUN, self.lanes * RUN, RUN)) for at in range(self.points)
-            ]
-            for point, value in enumerate(_mix(np.linalg.inv(_powers(self.points, self.points)).T, samples)):
-                (out + (channels * point + channel) * pitch + chunk * (self.lanes * 4)).store(value)
+    points: Points
+    zero: int
+
+    @property
+    def planes(self) -> int:
+        return self.points.count
+
+    def words(self, rows: list[Pointer], constants: dict[str, Value]) -> list[Value]:
+        run = self.points.run
+        if self.source == F32:
+            whole = self.stage.apply(rows[0].load(F32, self.lanes * run), constants)
+            samples = [whole.pick(range(at, len(whole), run)) for at in range(run)]
+        else:
+            # A shift and a mask part the two samples in an int16, and leave each in a high byte.
+            pairs, samples = [row.load(I16, self.lanes * run // 2) for row in rows], []
+            for at in range(run // 2):
+                pair = interleave([each.pick(range(at, len(each), run // 2)) for each in pairs])
+                samples += [
+                    self.stage.widen(high, constants) - self.zero for high in (pair << 8, pair & -256)
+                ]
+        return _mix(self.points.powers(run), samples)
 
 
 @dataclass(frozen=True)
 class FromPoints:
-    points: int
+    """Reads `runs` products of each point; any before or after those are zero."""
+
+    points: Points
+    element: Element
     lanes: int
-    step: int
     stage: Stage
     pool: int
 
     def emit(self, code: Code, *arguments: Any) -> None:
-        rows, table, out, pitch, channels, chunks = arguments
-        with code.loop(channels) as channel:
-            sources, constants = (
-                [rows[channels * point + channel] for point in range(self.points)],
-                self.stage.load(table, channel),
-            )
-            with code.loop(chunks) as chunk:
-                products = [
-                    load_strided(row + chunk * (self.lanes * self.step), F32, self.lanes, self.step)
-                    for row in sources
-                ]
-                samples = _mix(_powers(self.points, RUN).T, products)
+        products, row_bytes, plane_bytes, runs, biases, table, out, pitch, channels, chunks = arguments
+        factors, lanes = self.points.outputs, code.constant(range(self.lanes), I32, self.lanes)
+        with code.loop(chunks) as chunk:
+            near = {later: lanes + (chunk * self.lanes + later).to(I32) for _, later in factors}
+            inside = {n: run.compare(">=", 0) & run.compare("<", runs.to(I32)) for n, run in near.items()}
+            with code.loop(channels) as channel:
+                first, terms = products + channel * row_bytes + chunk * (self.lanes * 4), []
+                for point, later in factors:
+                    term = (first + plane_bytes * point + later * 4).load(self.element, self.lanes)
+                    terms.append(term.where(inside[later], 0))
+                samples = list(map(self._divided, _mix(np.transpose(list(factors.values())), terms)))
                 if self.pool == 2:
-                    samples = [
-                        even.maximum(odd) for even, odd in zip(samples[::2], samples[1::2], strict=True)
-                    ]
-                result = self.stage.apply(interleave(samples), constants)
-                (out + channel * pitch + chunk * (len(result) * 4)).store(result)
+                    samples = list(map(Value.maximum, samples[::2], samples[1::2]))
+                sums = interleave(samples) + (biases + channel * 4).load(self.element)
+                result = self.stage.apply(sums, self.stage.load(table, channel))
+                (out + channel * pitch + chunk * (len(result) * result.element.itemsize)).store(result)
+
+    def _divided(self, x: Value) -> Value:
+        """Sums may wrap round. The division is exact, so an odd factor's inverse modulo 2**32 undoes it."""
+        if x.is_float:
+            return x
+        twos = self.points.twos
+        inverse = np.uint32(pow(self.points.divisor >> twos, -1, 2**32))
+        return x * int(inverse.astype(I32)) >> twos
 
 
-def plan_winograd(plan: Plan, view: View, conv: Convolution) -> View:
-    (outputs, inputs, width), lanes = conv.weights.shape, plan.target.vector_bytes // 4
-    taps = width if width <= RUN + 1 else RUN
-    points, rounds = RUN + taps - 1, -(-width // taps)
-    length = view.length + sum(conv.window.pad) - width + 1
-    runs_in, runs_out = -(-length // RUN) + rounds - 1, -(-length // RUN)
+def choose_points(target: Target, dot: Dot, view: View, conv: Convolution) -> tuple[Points, Schedule] | None:
+    """The quickest way through points, if there is one."""
+    window, width = conv.window, conv.window.width
+    if dot.element not in (F32, I16) or window.stride * window.dilation > 1 or max(*window.pad, 2) >= width:
+        return None
+    candidates = (Points(run, width, window.pad[0]) for run in _RUNS)
+    options = [
+        (points, _schedule(target, dot, view, conv, points))
+        for points in candidates
+        if dot.element == F32 or points.is_exact(conv.weights)
+    ]
+    return min(options, key=lambda option: option[1].cycles, default=None)
 
-    # Every sample of a run reaches all its outputs before it cancels, so the last run is filled with zeros.
-    before, room = conv.window.pad[0], round_up(runs_in, lanes)
-    padded = copy(plan, view, conv.prologue, (before, (runs_in + 1) * RUN - before - view.length))
-    planes, pitch = plan.tensor(points * inputs, runs_in, F32, room)
-    places = plan.rows(padded, (room + 1) * RUN), Address(int(planes.rows[0])), pitch
-    plan.call(ToPoints(points, lanes), *places, inputs, room // lanes)
 
-    at_points = (
-        pad_to(conv.weights.T, taps).T.reshape(outputs, inputs, rounds, taps) @ _powers(points, taps).T
-    )
-    plain = Constants.of(None, inputs), Constants.of(None, outputs)
-    products = []
-    for point, rows in enumerate(np.split(planes.rows, points)):
-        # All outputs take the product at the point 1 once, so the bias goes in there.
-        bias = conv.bias * (point == _POINTS.index(1))
-        each = Convolution(at_points[..., point].astype(F32), bias, Window(rounds), 0, *plain, 1)
-        products.append(plan_convolution(plan, replace(planes, rows=rows), each))
+def _schedule(target: Target, dot: Dot, view: View, conv: Convolution, points: Points) -> Schedule:
+    """With the transforms in its cycles, from a rough count of their operations."""
+    (outputs, inputs, _), runs = conv.weights.shape, -(-view.length // points.run) + points.rounds - 1
+    schedule = schedule_planes(target, dot, points.count, points.rounds, inputs, outputs, runs)
+    vectors, passes = -(-runs // schedule.tile.lanes), 1 + _needs_copy(view, conv, points)
+    to_points = vectors * (np.count_nonzero(points.powers(points.run)) + 4 * points.run * passes) + 8 * passes
+    from_points = vectors * 2 * (np.count_nonzero(list(points.outputs.values())) + points.run) + 10
+    operations = -(-inputs // dot.group) * to_points + outputs * from_points
+    # They form short chains, on which a core that runs in order waits.
+    return replace(schedule, cycles=schedule.cycles + float(operations) * dot.cycles * (1 + target.in_order))
 
-    room, joined = (
-        round_up(runs_out, lanes),
-        replace(products[0], rows=np.concatenate([part.rows for part in products])),
-    )
-    result, pitch = plan.tensor(outputs, length // conv.pool, F32, room * RUN // conv.pool)
-    kernel = FromPoints(points, lanes, joined.step, conv.epilogue.stage, conv.pool)
-    operands = plan.rows(joined, room), conv.epilogue.table(), Address(int(result.rows[0])), pitch
-    plan.call(kernel, *operands, outputs, room // lanes)
+
+def _needs_copy(view: View, conv: Convolution, points: Points) -> bool:
+    """`ToPoints` reads whole, dense runs, and of int8 stages it applies only those in 16 bits."""
+    fused = conv.weights.dtype == F32 or conv.prologue.stage.widens
+    return bool(view.length % points.run) or not view.dense or not fused
+
+
+def plan_winograd(
+    plan: Plan, view: View, conv: Convolution, dot: Dot, points: Points, schedule: Schedule
+) -> View:
+    outputs, lanes = len(conv.weights), schedule.tile.lanes
+    length = (view.length + sum(conv.window.pad) - points.width + 1) // conv.pool
+    chunks = -(-length * conv.pool // (points.run * lanes))
+    feed, rows = _feed(plan, view, conv, dot, points), round_up(outputs, schedule.tile.outputs)
+    runs = feed.available + feed.lead
+    # `FromPoints` loads a little before and after a row, so there is a spare one at each end.
+    room = round_up(max(runs, chunks * lanes), lanes)
+    products, row_bytes = plan.tensor(points.count * rows + 2, runs, dot.sum, room)
+    products = replace(products, rows=products.rows[1:-1])
+    plan_products(plan, feed, _at_points(conv, dot, points, rows), dot, schedule, products, row_bytes)
+
+    element = conv.epilogue.stage.result(dot.sum)
+    result, pitch = plan.tensor(outputs, length, element, chunks * lanes * points.run // conv.pool)
+    kernel = FromPoints(points, dot.sum, lanes, conv.epilogue.stage, conv.pool)
+    sources = Address(int(products.rows[0])), row_bytes, rows * row_bytes, runs
+    operands = conv.bias, conv.epilogue.table(), Address(int(result.rows[0])), pitch
+    plan.call(kernel, *sources, *operands, outputs, chunks)
     return result
+
+
+def _feed(plan: Plan, view: View, conv: Convolution, dot: Dot, points: Points) -> Feed:
+    prologue = conv.prologue
+    if _needs_copy(view, conv, points):
+        view = copy(plan, view, prologue, (0, -view.length % points.run), conv.zero)
+        prologue = Constants.of(None, len(view.rows))
+    runs = View(view.rows, view.length // points.run, view.element, view.step * points.run)
+    lanes = max(plan.target.vector_bytes // 4, 16 if plan.target.in_order else 8)
+    packer = Packer.of(plan, runs, prologue, 0, dot.element, dot.group, lanes=lanes)
+    kernel = ToPoints(**vars(packer.kernel), points=points, zero=conv.zero)
+    return Feed(replace(packer, kernel=kernel), points.rounds - 1, runs.length)
+
+
+def _at_points(conv: Convolution, dot: Dot, points: Points, rows: int) -> Convolution:
+    """The bare convolution over runs, with `rows` outputs for each point."""
+    weights = points.weights(pad_to(conv.weights, rows)) / (points.divisor if dot.element == F32 else 1)
+    weights = weights.reshape(points.count * rows, -1, points.rounds).astype(dot.element)
+    plain, bias = Constants.of(None, len(weights)), np.zeros(len(weights), dot.sum)
+    return Convolution(weights, bias, Window(points.rounds), 0, plain, plain, 1)

@@ -1,0 +1,99 @@
+"""Plans a convolution's sums of products: block after block along time, pack the input and multiply it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tapedge.arrays import Array
+from tapedge.engine.compiler.code import I32
+from tapedge.engine.compiler.dots import Dot
+from tapedge.engine.compiler.multiply import Multiply
+from tapedge.engine.compiler.pack import Packer
+from tapedge.engine.compiler.plan import Address, Plan, View, pad_to, round_up
+from tapedge.engine.compiler.schedule import Schedule, tiles_for
+from tapedge.engine.compiler.stage import Constants
+from tapedge.graph.form import Window
+
+MAX_UNROLLED_TAPS = 5
+IN_ORDER_STEPS = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    """One group of a `Conv`, with the stages on either side of it. `zero` is the input's zero point."""
+
+    weights: Array
+    bias: Array
+    window: Window
+    zero: int
+    prologue: Constants
+    epilogue: Constants
+    pool: int
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What packs the input, the padding to put in front of it, and the samples there are to read."""
+
+    packer: Packer
+    lead: int
+    available: int
+
+
+def plan_products(
+    plan: Plan, feed: Feed, conv: Convolution, dot: Dot, schedule: Schedule, result: View, pitch: int
+) -> None:
+    """Fills `result`, which has room for whole tiles. The planes of the feed share the outputs equally."""
+    tile, length, planes = schedule.tile, result.length * conv.pool, feed.packer.kernel.planes
+    packer, lead, available = feed.packer, feed.lead, feed.available
+    longest = round_up(min(schedule.block, length), tile.samples) + schedule.halo
+    scratch, strip_bytes = packer.allocate(lead, longest)
+
+    weights, offsets, taps = _pack_weights(conv.weights, dot, schedule, planes * strip_bytes)
+    starts = np.arange(planes, dtype=I32).repeat(len(weights) // planes) * strip_bytes
+    biases = pad_to(dot.biases(conv.bias, conv.weights, conv.zero), tile.outputs)
+    channels = np.arange(len(biases)) % len(conv.weights)
+    table = conv.epilogue.take(channels).table(1 if tile.along_time else tile.outputs)
+    # A core that runs in order waits at the top of each turn of the loop, so it gets longer turns.
+    runs = _largest_factor(
+        len(offsets), max((IN_ORDER_STEPS if plan.target.in_order else tile.sets) // taps, 1)
+    )
+    tap_bytes = schedule.hop * dot.word_bytes * (taps > 1)
+    kernel = Multiply(dot, tile, runs, taps, tap_bytes, conv.epilogue.stage, conv.pool, planes > 1)
+
+    for start in range(0, length, schedule.block):
+        count = min(schedule.block, length - start)
+        before = min(max(lead - start, 0), count + schedule.halo)
+        first = min(max(start - lead, 0), available)
+        real = min(count + schedule.halo - before, available - first)
+        packer.call(scratch, strip_bytes, first, real, (before, count + schedule.halo - before - real))
+        done = 0
+        for each, times in tiles_for(count, tile, conv.pool):
+            packed = Address(scratch + (done - before) * dot.word_bytes)
+            out = Address(int(result.rows[0]) + (start + done) // conv.pool * result.step)
+            operands = packed, starts, offsets, len(offsets) // runs, weights, biases, table
+            plan.call(replace(kernel, tile=each), *operands, out, pitch, times, len(biases) // tile.outputs)
+            done += each.samples * times
+
+
+def _pack_weights(weights: Array, dot: Dot, schedule: Schedule, strip_bytes: int) -> tuple[Array, Array, int]:
+    """Weights as (output tiles, steps, tile outputs, group), each run's offset, and a run's length."""
+
+    def by_step(values: Array) -> Array:
+        """(outputs, inputs, width) to (strips, rounds, outputs, group)"""
+        rounds = pad_to(values.T, schedule.fold).reshape(schedule.rounds, -1, len(values))
+        strips = pad_to(rounds.swapaxes(0, 1), dot.group).reshape(-1, dot.group, schedule.rounds, len(values))
+        return strips.transpose(0, 2, 3, 1)
+
+    # The last round may have no tap for some strips. They are left out, so a float never meets stale memory.
+    used = by_step(np.ones_like(weights[:1])).any(axis=(2, 3))
+    strip, round_ = np.nonzero(used)
+    offsets = strip * strip_bytes + round_ * (schedule.hop * dot.word_bytes)
+    taps = _largest_factor(schedule.rounds, MAX_UNROLLED_TAPS) if used.all() else 1
+    steps = by_step(pad_to(weights, schedule.tile.outputs))[used]
+    tiled = steps.reshape(len(steps), -1, schedule.tile.outputs, dot.group).swapaxes(0, 1)
+    return tiled.astype(dot.element), offsets[::taps].astype(I32), taps
+
+
+def _largest_factor(number: int, most: int) -> int:
+    return max(factor for factor in range(1, most + 1) if number % factor == 0)
