@@ -62,7 +62,7 @@ def fit_image_model(
     groups, validation, notes = groups_of(labels, images.specimens, classes)
     features, image_of = images.with_copies()
     labels, groups = labels[image_of], groups[image_of]
-    parts = specimen_folds(labels, groups, folds, seed)
+    parts = specimen_folds(labels, groups, folds if folds > 1 else 5, seed)[:folds]
     scores = np.full((len(labels), len(classes)), np.nan)
     for train, test in parts:
         kelm, _ = fit_kelm(features[train], labels[train], groups[train], search, seed, len(classes))

@@ -146,6 +146,14 @@ def test_a_class_is_learnt_from_its_colour(tmp_path):
     assert verdicts(tmp_path / "a.npz", write_tinted(tmp_path / "red", BLUE, RED, 2))["defect"] >= 24
 
 
+def test_one_fold_measures_on_a_fifth_and_still_learns_from_all(data, unseen, tmp_path):
+    card = train_images(data, tmp_path / "a.npz", "kelm", folds=1)
+    assert 15 <= card.measured.count <= 20 and card.measured.accuracy == 1
+    assert len(load_image_judge(tmp_path / "a.npz").kelm.centres) > 90
+    assert verdicts(tmp_path / "a.npz", unseen.parent / "sound")["pass"] >= 17
+    assert verdicts(tmp_path / "a.npz", unseen.parent / "pore")["pass"] == 0
+
+
 def test_without_specimens_the_card_says_that_the_accuracy_may_flatter(tmp_path):
     write_set(tmp_path, count=8).unlink()
     card = train_images(tmp_path, tmp_path / "a.npz", "kelm")
@@ -173,7 +181,7 @@ def test_every_problem_is_named_by_row_before_training(tmp_path):
 
 @pytest.mark.parametrize(
     "option, cause",
-    [({"arch": "densenet"}, "one of kelm"), ({"folds": 1}, "2 or more")]
+    [({"arch": "densenet"}, "one of kelm")]
     + [({"crop": text}, "LEFT,TOP") for text in ("", "1,2,3", "5,5,5,9", "-1,0,9,9")],
 )
 def test_wrong_options_are_refused(data, tmp_path, option, cause):

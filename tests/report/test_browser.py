@@ -178,6 +178,14 @@ def test_any_tap_of_a_job_with_no_map_is_reached_by_its_number(page, log):
             expect(page.locator(place)).to_contain_text(text)
 
 
+def test_one_defect_cell_shows_on_a_map_with_more_cells_than_pixels(page, log, tmp_path):
+    add_tap(log, log.start_job(Job(grid=Grid(5000, 200, 1))).id, "#", (2501.5, 100.5))
+    write_report(log.path, None, tmp_path / "job.html")
+    page.goto((tmp_path / "job.html").as_uri())
+    picture = Image.open(io.BytesIO(page.locator(".map > .axes > svg").screenshot())).convert("RGB")
+    assert tuple(PALETTE[DEFECT]) in [colour for _, colour in picture.getcolors(1 << 16)]
+
+
 def test_the_report_shows_its_map_and_is_marked_on_every_printed_page(page, log, tmp_path):
     overrule(log, 1, 2, "defect", HOSTILE, HOSTILE)
     add_note(log, 1, "A long note.\n" * 70)
@@ -186,4 +194,4 @@ def test_the_report_shows_its_map_and_is_marked_on_every_printed_page(page, log,
     assert top_row(page) == [PASS, DEFECT, UNSURE, MATCH]
     expect(page.locator("#indications")).to_contain_text(HOSTILE)
     sheets = [re.sub(r"\s", "", sheet.extract_text()) for sheet in PdfReader(io.BytesIO(page.pdf())).pages]
-    assert len(sheets) > 2 and all("SIMULATED" in sheet for sheet in sheets)
+    assert len(sheets) > 2 and all("SIMULATED" in sheet and "=1+1<img" in sheet for sheet in sheets)

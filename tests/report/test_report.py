@@ -101,6 +101,23 @@ def test_the_result_is_clean_only_if_every_cell_passed(tmp_path, written, rows, 
     assert "SIMULATED" not in written(path, ".html").read_text()
 
 
+@pytest.mark.parametrize("positions", [[None] * 3, [(0, 0), (5, 0), (10, 0)]])
+def test_a_file_or_position_that_gave_only_retaps_clouds_the_result(positions):
+    def report_of(*verdicts):
+        survey = Survey(Job(rig="recordings"))
+        for seq, (place, verdict) in enumerate(verdicts, 1):
+            x_mm, y_mm = positions[place] or (None, None)
+            spot = None if verdict == "retap" else verdict
+            entry = Entry(f"{place}.wav", 0, verdict, x_mm=x_mm, y_mm=y_mm, spot_verdict=spot, seq=seq)
+            survey.add([entry], lambda _: ())
+        return Report(None, survey)
+
+    settled = (0, "retap"), (0, "pass"), (1, "pass"), (1, "retap")
+    assert report_of(*settled).result[0] == "pass"
+    report = report_of(*settled, (2, "retap"))
+    assert (report.result[0], report.unmapped) == ("unsure", [(5, "retap")])
+
+
 def test_a_check_that_fails_after_the_taps_clouds_the_result(tmp_path, written):
     with Log(write_log(tmp_path / "job.db", [".."])) as log:
         log.add_event(Event("check", 1, verdict="failed"))

@@ -13,7 +13,7 @@ from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Entry, Grid, Job, JudgeInfo
 from tapedge.inspection.log.review import overrule
 from tapedge.inspection.scan import Lattice
-from tapedge.report.drawing import PALETTE, percent, shrink
+from tapedge.report.drawing import PALETTE, percent, shrink, summary, table_row
 from tapedge.report.indications import find_indications
 from tapedge.report.survey import DEFECT, MATCH, PASS, UNSURE, UNTAPPED, Survey
 from tapedge.report.terminal import show_map
@@ -91,6 +91,14 @@ def test_a_flaw_is_sized_at_half_amplitude_and_all_its_defect_cells_stay(log, ro
 def test_weak_and_undecided_cells_inside_a_flaw_count_and_passed_ones_do_not(log):
     (only,) = scored(log, ["6666666666", "6a6 6.6166", "6666666666"]).indications
     assert (only.area_mm2, only.called_mm2) == (29, 27)
+
+
+def test_an_indication_is_marked_weak_by_its_peak_until_the_inspector_confirms_it(log):
+    chart = scored(log, ["13.22.2"])
+    assert [each.weak for each in chart.indications] == [False, True, True]
+    assert "3 (2 weak*)" in summary(chart) and table_row(chart.indications[1])[0] == "2*"
+    overrule(log, 1, 4, "defect")
+    assert [each.weak for each in Survey.read(log).chart().indications] == [False, False, True]
 
 
 def test_a_cell_that_is_99_percent_sure_counts_beside_any_peak():
@@ -177,4 +185,4 @@ def test_the_terminal_map_reads_without_colour_and_keeps_labels_as_text(tmp_path
     show_map(path, None, Console(file=screen, width=100))
     text = screen.getvalue()
     assert "SIMULATED" in text and "\n. 1 ??\n~~  . \n" in text
-    assert "[bold]x?[2J" in text and "can find: 20 mm" in text
+    assert "[bold]x?[2J" in text and "findable: 20 mm" in text

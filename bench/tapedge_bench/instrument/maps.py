@@ -1,41 +1,29 @@
-"""How true simulated maps are, and how fast reports: `python -m tapedge_bench.instrument.maps`."""
+"""How true simulated maps are: `python -m tapedge_bench.instrument.maps`."""
 
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 from typing import Annotated
 
 import numpy as np
 import typer
 
 from tapedge.inspection.attendant import SIMULATED_RETAPS
-from tapedge.inspection.choice import Chosen, choose_model
-from tapedge.inspection.judging.judge import Judge
+from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.verdict import MISSED, Verdict
-from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Clip, Entry, Grid, Job, Status
+from tapedge.inspection.log.records import Entry, Grid, Job
 from tapedge.inspection.scan import Scan
 from tapedge.report.indications import Comparison, compare
 from tapedge.report.survey import PASS, Survey
-from tapedge.report.write import FORMATS
-from tapedge.rig.simulator import MATERIALS, PANEL_MM, SAMPLE_RATE, SOUND, Panel
+from tapedge.rig.simulator import MATERIALS, PANEL_MM, SOUND, Panel
 from tapedge.taps.detector import find_taps
 from tapedge.taps.outlines import label_positions
-from tapedge_bench.instrument.browser import PHONE, chromium, served
 
-GRID = Grid(PANEL_MM, PANEL_MM, 2.0)
+MODEL = Path("densenet_int8.tflite")
 FIRST_SEED = 800  # these panels had no part in training the bundled model, or in choosing how to size
-TAPS_WITH_AUDIO = 1000
 
 
-def scan_panel(panel: Panel, judge: Judge, grid: Grid = GRID) -> list[Entry]:
+def scan_panel(panel: Panel, judge: Judge, grid: Grid) -> list[Entry]:
     """A tap a cell, through the detector and the judge. Retaps are made as on the simulated rig."""
     rng, scan, entries = np.random.default_rng(panel.seed), Scan(grid), []
     while position := scan.position:
@@ -51,7 +39,7 @@ def scan_panel(panel: Panel, judge: Judge, grid: Grid = GRID) -> list[Entry]:
 
 
 def score_map(
-    panel: Panel, judge: Judge, entries: Sequence[Entry], grid: Grid = GRID
+    panel: Panel, judge: Judge, entries: Sequence[Entry], grid: Grid
 ) -> tuple[list[Comparison], Counter[str]]:
     survey = Survey(Job(grid=grid))
     survey.add(entries, lambda _: judge.card.is_sound)
@@ -65,7 +53,7 @@ def score_map(
     true = {i.number for each in known for i in each.found}
     for each in chart.indications:
         name = "true indications" if each.number in true else "false indications"
-        counts.update({name: 1, f"{name}, with a peak of 99% or more": int((each.peak or 0) >= 0.99)})
+        counts.update({name: 1, f"{name}, weak": int(each.weak)})
     for name, cells in (
         ("sound cells", truth == SOUND),
         ("defect cells", truth != SOUND),
@@ -96,95 +84,22 @@ def _print_truth(known: list[Comparison], counts: Counter[str]) -> None:
     print(*(f"{name}: {count:,}" for name, count in counts.items()), sep="\n")
 
 
-def _write_log(
-    path: Path, panel: Panel, entries: Sequence[Entry], chosen: Chosen, tiles: tuple[int, int]
-) -> None:
-    """The panel's scan, repeated across and down."""
-    rng = np.random.default_rng(0)
-    with Log(path, record=True) as log, log.transaction():
-        job = log.start_job(
-            Job(simulated=True, grid=Grid(tiles[0] * PANEL_MM, tiles[1] * PANEL_MM, GRID.pitch_mm))
-        )
-        judge = log.add_judge(chosen[1])
-        for number, (across, down, entry) in enumerate(product(range(tiles[0]), range(tiles[1]), entries)):
-            x_mm, y_mm = (entry.x_mm or 0) + across * PANEL_MM, (entry.y_mm or 0) + down * PANEL_MM
-            clip = Clip(panel.record(x_mm, y_mm, rng), SAMPLE_RATE, 480) if number < TAPS_WITH_AUDIO else None
-            log.add_tap(entry._replace(x_mm=x_mm, y_mm=y_mm, job=job.id, judge=judge), clip)
-
-
-def _seconds(action: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    action(*arguments)
-    return time.perf_counter() - start
-
-
-def _time_reports(path: Path) -> None:
-    for suffix in FORMATS:
-        out = path.with_suffix(suffix)
-        seconds = _seconds(
-            subprocess.check_output, [sys.executable, "-m", "tapedge", "report", path, "--out", out]
-        )
-        print(f"  report{suffix}: {seconds:.2f} s, {out.stat().st_size / 1e6:.2f} MB")
-
-
-def _time_page(path: Path, program: str) -> None:
-    with Log(path, record=True) as log, served(path) as address, chromium(program) as browser:
-        page = browser.new_context(**PHONE).new_page()
-        log.set_status(Status(1, "", None, ""))
-        (first,) = log.entries(1, limit=1)
-
-        def shown(selector: str, text: str) -> None:
-            page.wait_for_function(
-                "([s, text]) => document.querySelector(s)?.textContent.includes(text)", arg=[selector, text]
-            )
-
-        def opening() -> None:
-            page.goto(address)
-            shown("#map", "Coverage")
-
-        def selecting(tap: int) -> None:
-            page.press("#map", "ArrowRight")
-            shown("#spot h2", f"Tap {tap} ")
-
-        def following(tap: int) -> None:
-            log.add_tap(first._replace(reason=f"new tap {tap}"))
-            shown("#banner", f"new tap {tap}")
-
-        print(f"  page, first map: {_seconds(opening):.2f} s")
-        for name, action in (
-            ("key to a cell's plots", selecting),
-            ("logged tap to banner and map", following),
-        ):
-            times = [_seconds(action, tap) for tap in range(1, 9)]
-            print(f"  page, {name}: median {median(times):.2f} s, worst {max(times):.2f} s")
-
-
 def main(
     panels: Annotated[int, typer.Option(min=1, help="How many, taking the materials in turn.")] = 12,
-    model: Path = Path("densenet_int8.tflite"),
+    pitch: Annotated[float, typer.Option(min=1, help="In mm.")] = 2,
+    model: Path = MODEL,
 ) -> None:
-    """Scan simulated panels at a pitch of 2 mm, then time reports and the page on logs of those taps."""
-    chosen = choose_model(model)
+    """Scan simulated panels, and compare their maps with the defects that they were given."""
+    judge, grid = load_judge(model), Grid(PANEL_MM, PANEL_MM, pitch)
     known: list[Comparison] = []
     counts: Counter[str] = Counter()
     for index in range(panels):
         panel = Panel(list(MATERIALS)[index % len(MATERIALS)], FIRST_SEED + index)
-        entries = scan_panel(panel, chosen[0])
-        found, tally = score_map(panel, chosen[0], entries)
+        found, tally = score_map(panel, judge, scan_panel(panel, judge, grid), grid)
         known += found
         counts.update(tally)
-    print(f"{panels} simulated panels at a pitch of {GRID.pitch_mm:g} mm")
+    print(f"{panels} simulated panels at a pitch of {pitch:g} mm")
     _print_truth(known, counts)
-    with tempfile.TemporaryDirectory() as folder:
-        for tiles in ((1, 1), (5, 2)):
-            path = Path(folder, f"{tiles[0]}.db")
-            _write_log(path, panel, entries, chosen, tiles)
-            print(f"{tiles[0] * tiles[1] * len(entries):,} taps")
-            _time_reports(path)
-            if program := shutil.which("chromium"):
-                _time_page(path, program)
-            else:
-                print("  page: not timed, as chromium is not on PATH")
 
 
 if __name__ == "__main__":

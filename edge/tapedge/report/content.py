@@ -32,6 +32,21 @@ class Report:
         return self.survey.chart()
 
     @property
+    def name(self) -> str:
+        """The part and its serial, on one short line."""
+        job = self.survey.job
+        return " ".join(job.name.split())[:70] or f"Job {job.id}"
+
+    @property
+    def of_images(self) -> bool:
+        return self.survey.job.rig == "images"
+
+    @property
+    def item(self) -> str:
+        """What each entry of the job is."""
+        return "image" if self.of_images else "tap"
+
+    @property
     def counts(self) -> dict[str, int]:
         """Cells by state, or spots where there is no map."""
         return self.chart.counts if self.chart else count_states(self.survey.spots()["state"])
@@ -49,13 +64,14 @@ class Report:
 
     @cached_property
     def unmapped(self) -> list[tuple[int, str]]:
-        """(tap, verdict) of the unsure and defective spots that no map shows, defects first."""
+        """(tap, verdict) of the spots that no map shows and that are defective, unsure or never settled."""
         spots = self.survey.spots()
         spots = spots[spots["state"] >= UNSURE]
         if self.chart:
             spots = spots[self.chart.lattice.cells(spots["x_mm"], spots["y_mm"]) < 0]
         spots = spots[np.argsort(-spots["state"].astype(int), kind="stable")]
-        return [(tap, STATES[state]) for tap, state in spots[["tap", "state"]].tolist()]
+        settled = [(tap, STATES[state]) for tap, state in spots[["tap", "state"]].tolist()]
+        return settled + [(tap, "retap") for tap in self.survey.unsettled]
 
     @property
     def cleared(self) -> list[tuple[int, str]]:
@@ -103,4 +119,5 @@ class Report:
         if self.chart:
             return summary(self.chart)
         counts = ", ".join(f"{count:,} {state}" for state, count in self.counts.items() if count)
-        return f"Spots: {counts or 'none'}. There is no map, because the job has no grid or positions."
+        things = "Images" if self.of_images else "Spots"
+        return f"{things}: {counts or 'none'}. There is no map, because the job has no grid or positions."

@@ -1,4 +1,4 @@
-"""The colours and geometry that the terminal, the page and the report share."""
+"""The colours, geometry and wording that the terminal, the page and the report share."""
 
 import base64
 import io
@@ -29,6 +29,7 @@ MEANINGS = {
     "defect": "Defect",
 }
 PALETTE = np.array([list(bytes.fromhex(colour[1:])) for colour in COLOURS.values()], np.uint8)
+HEADINGS = ("No.", "Class", "x, y (mm)", "Size (mm)", "Area (mm²)", "Defect cells (mm²)", "Peak probability")
 
 
 def shrink(states: Array, step: int) -> Array:
@@ -44,6 +45,10 @@ def picture_uri(states: Array) -> str:
     """A PNG of one pixel a cell, as a data address."""
     image = Image.fromarray(np.ascontiguousarray(states))
     image.putpalette(PALETTE.tobytes())
+    return png_uri(image)
+
+
+def png_uri(image: Image.Image) -> str:
     content = io.BytesIO()
     image.save(content, "PNG")
     return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
@@ -76,10 +81,34 @@ def percent(share: float) -> str:
     return f"{min(100 * share, 99.9) if share < 1 else 100:.1f}%"
 
 
-def summary(chart: Chart) -> str:
-    count, lattice = len(chart.indications), chart.lattice
+def mark(each: Indication) -> str:
+    """Its number, with a star if it is weak."""
+    return f"{each.number}{'*' * each.weak}"
+
+
+def table_row(each: Indication) -> tuple[str, ...]:
+    """What stands under `HEADINGS`."""
     return (
-        f"{count:,} indication{'s' * (count != 1)}. Coverage {percent(chart.coverage)}; "
-        f"{percent(chart.defective)} of the tapped area is defective. "
-        f"Smallest flaw that this pitch can find: {number(lattice.smallest_flaw_mm)} mm."
+        mark(each),
+        each.label,
+        f"{number(each.x_mm)}, {number(each.y_mm)}",
+        f"{number(each.width_mm)} x {number(each.height_mm)}",
+        number(each.area_mm2),
+        number(each.called_mm2),
+        "" if each.peak is None else percent(each.peak),
     )
+
+
+def figures(chart: Chart) -> dict[str, str]:
+    """What sums a map up."""
+    weak = sum(each.weak for each in chart.indications)
+    return {
+        "Indications": f"{len(chart.indications):,}" + f" ({weak:,} weak*)" * bool(weak),
+        "Coverage": percent(chart.coverage),
+        "Defective, of tapped": percent(chart.defective),
+        "Smallest flaw findable": f"{number(chart.lattice.smallest_flaw_mm)} mm",
+    }
+
+
+def summary(chart: Chart) -> str:
+    return " ".join(f"{name}: {text}." for name, text in figures(chart).items())

@@ -20,6 +20,7 @@ Cell = tuple[int, int]
 """(column, row)."""
 
 _SURE = math.log(99)  # log-odds of 99%
+_WEAK = math.log(19)  # of 95%
 _PLATEAU = 25  # cells; a smaller patch is all edge, so it has no plateau to take half of
 
 
@@ -29,6 +30,7 @@ class Indication:
 
     `area_mm2` is the best estimate of the flaw's area, and `called_mm2` that of `cells`, its defect cells.
     `peak` is the highest probability of a defect in it, if a model gave any.
+    `weak`: only a model called it, and at under 95%, as where a sound panel rings loudest.
     """
 
     number: int
@@ -40,6 +42,7 @@ class Indication:
     area_mm2: float
     called_mm2: float
     peak: float | None
+    weak: bool
     cells: list[Cell] = field(repr=False)
 
 
@@ -57,6 +60,7 @@ def find_indications(
         ((label, _),) = Counter(labels.item(row, column) for column, row in cells).most_common(1)
         strengths = {(column, row): odds.item(row, column) for column, row in patch}
         peak = max((each for each in strengths.values() if not math.isnan(each)), default=None)
+        scored = not any(math.isnan(strengths[cell]) for cell in cells)
         least = min(peak / 2, _SURE) if peak and len(patch) >= _PLATEAU else -math.inf
         sized = {cell for cell, strength in strengths.items() if not strength < least}
         sized |= {(column, row) for column, row in _gaps(sized) if suspect[row, column]}
@@ -75,6 +79,7 @@ def find_indications(
                 _area(lattice, sized),
                 _area(lattice, cells),
                 None if peak is None else 1 / (1 + math.exp(-peak)),
+                scored and peak is not None and peak < _WEAK,
                 cells,
             )
         )

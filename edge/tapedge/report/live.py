@@ -4,16 +4,19 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tapedge.errors import DataError
+from tapedge.images.read import read_image
+from tapedge.images.rows import logged_file
 from tapedge.inspection.log.records import Clip, Entry, Position, Status
 from tapedge.report.content import Report
-from tapedge.report.drawing import number
+from tapedge.report.drawing import number, png_uri
 from tapedge.report.markup import render
 from tapedge.report.plots import plots_of
 from tapedge.report.survey import PASS, STATES, Survey
 
-_WORDS = {"pass": "Pass", "match": "Match", "unsure": "Unsure", "defect": "Defect"}
+_PREVIEW_PIXELS = 1000
 
 
 def job_state(report: Report, status: Status | None, seen: str) -> dict[str, Any]:
@@ -51,7 +54,7 @@ def _live_banner(survey: Survey, status: Status) -> tuple[str, str, str]:
         return "fault", "Check failed", since[-1].text
     if since or last is None:
         return "untapped", "Ready", "Waiting for a tap."
-    if last.spot_verdict not in _WORDS:
+    if last.spot_verdict not in STATES:
         return "unsure", "Tap again", last.reason if last.verdict == "retap" else "This spot needs more taps."
     where = f"At {number(last.x_mm)}, {number(last.y_mm)} mm" if last.x_mm is not None else f"Tap {last.seq}"
     overrule = survey.overrules.get(last.seq)
@@ -60,7 +63,7 @@ def _live_banner(survey: Survey, status: Status) -> tuple[str, str, str]:
     )
     if not overrule and last.verdict != verdict:
         reason = "from all of the spot's taps"
-    return str(verdict), _WORDS.get(str(verdict), "Unsure"), f"{where}: {reason}"
+    return str(verdict), str(verdict).capitalize(), f"{where}: {reason}"
 
 
 def spot_state(report: Report, tap: int | None, position: Position | None) -> dict[str, Any]:
@@ -85,14 +88,33 @@ def spot_state(report: Report, tap: int | None, position: Position | None) -> di
     against, reference = _reference(report, entry, card) if entry and clip else ("", None)
     plots = plots_of([each for each in (clip, reference) if each]) if clip else []
     overrule = survey.overrules.get(tap)
-    values = {"entry": entry, "position": position, "overrule": overrule, "history": history}
+    values: dict[str, object] = {
+        "entry": entry,
+        "position": position,
+        "overrule": overrule,
+        "history": history,
+    }
+    values["image"], values["lost"] = _preview(report, tap) if log.image(tap) else ("", "")
     return {
         "tap": entry and entry.seq,
         "position": position,
         "audible": clip is not None,
         "classes": card.get("classes", []),
-        "html": render("spot.html", plots=plots, against=against, **values),
+        "html": render("spot.html", report=report, plots=plots, against=against, **values),
     }
+
+
+def _preview(report: Report, seq: int) -> tuple[str, str]:
+    """A logged image as a data address, stretched from black to white; or else why it cannot be shown."""
+    try:
+        pixels = read_image(logged_file(report.log, seq), rgb=True).pixels
+    except DataError as error:
+        return "", str(error)
+    pixels -= pixels.min()
+    pixels *= 255 / (pixels.max() or 1)
+    image = Image.fromarray(pixels.astype(np.uint8))
+    image.thumbnail((_PREVIEW_PIXELS, _PREVIEW_PIXELS))
+    return png_uri(image), ""
 
 
 def _reference(report: Report, entry: Entry, card: dict[str, Any]) -> tuple[str, Clip | None]:

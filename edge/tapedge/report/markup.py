@@ -8,6 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tapedge.report import drawing
 
 
+def _css(text: str) -> str:
+    """For a string in a style sheet."""
+    return "".join(f"\\{ord(letter):06x}" for letter in text)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -19,7 +24,7 @@ def _environment() -> Environment:
         finalize=lambda value: "" if value is None else value,
     )
     environment.globals |= {"drawing": drawing, "version": version("tapedge")}
-    environment.filters |= {"number": drawing.number, "percent": drawing.percent}
+    environment.filters |= {"number": drawing.number, "percent": drawing.percent, "css": _css}
     return environment
 
 

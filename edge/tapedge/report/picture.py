@@ -11,7 +11,7 @@ from matplotlib.patches import FancyBboxPatch, Patch
 
 from tapedge.errors import DataError
 from tapedge.report.content import Report
-from tapedge.report.drawing import COLOURS, MEANINGS, PALETTE, largest, shrink, summary
+from tapedge.report.drawing import COLOURS, MEANINGS, PALETTE, largest, mark, shrink, summary
 from tapedge.report.survey import Chart
 
 _MOST_CELLS = 800  # along a side, so that each has a pixel
@@ -27,8 +27,7 @@ def as_png(report: Report) -> bytes:
         charts = {"As inspected": report.chart, f"Judged again with {report.second.model}": again}
 
     figure = Figure((7 * len(charts), 7.8), dpi=160, layout="constrained")
-    name = " ".join(f"{job.part} {job.serial}".split()) or f"Job {job.id}"
-    figure.suptitle(f"{'SIMULATED: ' * job.simulated}{name[:70]}", fontsize=13, fontweight="bold")
+    figure.suptitle(f"{'SIMULATED: ' * job.simulated}{report.name}", fontsize=13, fontweight="bold")
     for axes, (title, chart) in zip(
         figure.subplots(1, len(charts), squeeze=False)[0], charts.items(), strict=True
     ):
@@ -53,7 +52,7 @@ def _draw(axes: Axes, chart: Chart, report: Report) -> None:
         axes.add_patch(FancyBboxPatch(corner, width, height, f"round,pad={known.corner_mm}", fill=False))
     for each in largest(chart):
         axes.annotate(
-            str(each.number),
+            mark(each),
             (each.x_mm, each.y_mm - each.height_mm / 2),
             (0, 4),
             textcoords="offset points",

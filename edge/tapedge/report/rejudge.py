@@ -1,13 +1,18 @@
 """A logged job as another model would have judged it. The log is left as it is."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tapedge.arrays import Array
 from tapedge.errors import DataError
+from tapedge.graph.card import Card
+from tapedge.images.judge import ImageJudge, load_image_judge
+from tapedge.images.rows import logged_file
 from tapedge.inspection.judging.judge import Judge, load_judge
+from tapedge.inspection.judging.verdict import Judgement, decide_spot
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.dataset import job_equipment, spot_recordings, spots_of
 from tapedge.inspection.log.records import Entry, Job
@@ -19,7 +24,8 @@ class SecondOpinion:
     """`before` and `after` are the same spots, without overrules, as `Survey.spots` gives them."""
 
     model: str
-    judge: Judge
+    card: Card
+    mismatch: str | None
     survey: Survey
     before: Array
     after: Array
@@ -38,26 +44,41 @@ class SecondOpinion:
         return [
             f"{self.model} changes {moves.total():,} of {len(self.after):,} spots.",
             *(f"From {old} to {new}: {count:,}." for (old, new), count in moves.most_common()),
-            *([f"It can pass nothing, as {self.judge.mismatch}."] if self.judge.mismatch else []),
+            *([f"It can pass nothing, as {self.mismatch}."] if self.mismatch else []),
         ]
 
 
 def judge_again(log: Log, first: Survey, model: Path) -> SecondOpinion:
-    judge = load_judge(model, equipment=job_equipment(first.job))
-    second = Survey(first.job)
-    second.add(_spots(log, first.job, judge, last_tap=first.revision[0]), lambda _: judge.card.is_sound)
+    job, last_tap = first.job, first.revision[0]
+    judge_spot: Callable[[Sequence[Entry]], list[Judgement]]
+    if job.rig == "images":
+        viewer = load_image_judge(model)
+        card, mismatch, judge_spot = viewer.card, None, partial(_judge_images, log, viewer)
+    else:
+        judge = load_judge(model, equipment=job_equipment(job))
+        card, mismatch, judge_spot = judge.card, judge.mismatch, partial(_judge_taps, log, job, judge)
+    spots = spots_of(job, (entry for entry in log.each_entry(job.id) if entry.seq <= last_tap))
+    second = Survey(job)
+    second.add((_entry(spot[-1], decide_spot(judge_spot(spot))) for spot in spots), lambda _: card.is_sound)
     before, after = first.spots(overruled=False), second.spots()
     before = before[before["tap"].searchsorted(after["tap"])]
-    return SecondOpinion(model.name, judge, second, before, after)
+    return SecondOpinion(model.name, card, mismatch, second, before, after)
 
 
-def _spots(log: Log, job: Job, judge: Judge, last_tap: int) -> Iterator[Entry]:
-    for spot in spots_of(job, (entry for entry in log.each_entry(job.id) if entry.seq <= last_tap)):
-        taps = [tap for each in spot_recordings(log, job, spot) for tap in each.taps(judge.framing)]
-        if not taps:
-            raise DataError(f"Tap {spot[-1].seq} of {log.path} has no audio to judge again.")
-        result = judge.spot([judge.judge(tap) for tap in taps])
-        verdict = "unsure" if result.verdict == "retap" else result.verdict.value
-        yield spot[-1]._replace(
-            verdict=result.verdict.value, scores=result.scores, spot_verdict=verdict, spot_label=result.label
-        )
+def _judge_images(log: Log, judge: ImageJudge, spot: Sequence[Entry]) -> list[Judgement]:
+    return [judge.judge_file(logged_file(log, entry.seq)) for entry in spot]
+
+
+def _judge_taps(log: Log, job: Job, judge: Judge, spot: Sequence[Entry]) -> list[Judgement]:
+    taps = [tap for each in spot_recordings(log, job, spot) for tap in each.taps(judge.framing)]
+    if not taps:
+        raise DataError(f"Tap {spot[-1].seq} of {log.path} has no audio to judge again.")
+    return [judge.judge(tap) for tap in taps]
+
+
+def _entry(logged: Entry, said: Judgement) -> Entry:
+    """Nobody can tap again now, so a retap leaves the spot unsure."""
+    settled = "unsure" if said.verdict == "retap" else said.verdict.value
+    return logged._replace(
+        verdict=said.verdict.value, scores=said.scores, spot_verdict=settled, spot_label=said.label
+    )

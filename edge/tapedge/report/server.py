@@ -127,7 +127,7 @@ def _add_reading(app: Flask, path: Path, jobs: _Jobs) -> None:
             since = log.events(after=asked) if asked else []
         found: dict[str, Any] = {
             "instrument": status and status._asdict(),
-            "jobs": [(each.id, f"{each.part} {each.serial}".strip()) for each in reversed(known)],
+            "jobs": [(each.id, each.name) for each in reversed(known)],
             "answer": " ".join(event.text for event in since if event.kind in ("refusal", "check")),
         }
         if job:

@@ -95,6 +95,7 @@ class Survey:
         self.verdicts: Counter[str] = Counter()  # of all taps, as the instrument gave them
         self.judges: Counter[int] = Counter()
         self.last: Entry | None = None
+        self._unsettled: dict[object, int] = {}  # by file or position; 0 once it has a verdict
         self._spots: Array = np.zeros(0, _SPOT)
         self._labels: dict[str, int] = {}
 
@@ -136,7 +137,16 @@ class Survey:
                 if e.spot_verdict not in (None, "retap")
             ]
             self._spots = np.concatenate([self._spots, np.array(rows, _SPOT)])
+            for entry in batch if self.job.from_files else ():
+                place = entry.source if entry.x_mm is None else (entry.x_mm, entry.y_mm)
+                if self._unsettled.get(place) != 0:
+                    self._unsettled[place] = 0 if entry.spot_verdict else entry.seq
             self.last = batch[-1]
+
+    @property
+    def unsettled(self) -> list[int]:
+        """In a job from files, where nobody taps again: the last tap of each place that got no verdict."""
+        return [tap for tap in self._unsettled.values() if tap]
 
     def _number(self, label: str | None) -> int:
         return self._labels.setdefault(label or "defect", len(self._labels))

@@ -1,6 +1,7 @@
 """A job's map and indications in the terminal."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from rich.text import Text
 
 from tapedge.inspection.display import printable
 from tapedge.inspection.log.database import Log
-from tapedge.report.drawing import COLOURS, MEANINGS, largest, number, shrink, summary
+from tapedge.report.drawing import COLOURS, HEADINGS, MEANINGS, largest, number, shrink, summary, table_row
 from tapedge.report.indications import Indication
 from tapedge.report.survey import STATES, Survey
 
@@ -54,13 +55,11 @@ def _cell(state: str, text: str = "") -> tuple[str, str]:
 
 
 def _table(shown: Sequence[Indication], total: int) -> Table:
-    sizes = (Column(heading, justify="right") for heading in ("x, mm", "y, mm", "Size, mm", "Area, mm2"))
+    headings = (textwrap.fill(name, 6, break_long_words=False) for name in HEADINGS)
     caption = f"The {len(shown)} largest" if len(shown) < total else None
-    table = Table("No.", "Class", *sizes, box=box.SIMPLE_HEAD, caption=caption)
+    columns = [Column(heading, justify="right", overflow="fold") for heading in headings]
+    columns[1].justify = "left"
+    table = Table(*columns, box=box.SIMPLE_HEAD, caption=caption, padding=(0, 1, 0, 0))
     for each in shown:
-        label = Text(printable(each.label))
-        size = f"{number(each.width_mm)} x {number(each.height_mm)}"
-        table.add_row(
-            str(each.number), label, number(each.x_mm), number(each.y_mm), size, number(each.area_mm2)
-        )
+        table.add_row(*(Text(printable(text)) for text in table_row(each)))
     return table

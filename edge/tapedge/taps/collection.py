@@ -1,4 +1,4 @@
-"""Adding taps to a folder that is valid DATA: a WAV file for each, and `labels.csv`."""
+"""Adding taps or images to a folder that is valid DATA: a file for each, and `labels.csv`."""
 
 import re
 from collections.abc import Iterable
@@ -13,34 +13,55 @@ from tapedge.taps.audio import wav_bytes
 from tapedge.taps.csv_text import csv_text
 from tapedge.taps.dataset import Recording
 from tapedge.taps.spreadsheet import folded, read_records
-from tapedge.taps.table import AUDIO_SUFFIXES, files_under, report_problems
+from tapedge.taps.table import AUDIO_SUFFIXES, Row, files_under, is_image, report_problems
 
 _COLUMNS = ("file", "label", "specimen", "spot", "x_mm", "y_mm", "simulated")
+_KINDS = {False: "recordings", True: "images"}
 
 
 def add_recordings(folder: Path, recordings: Iterable[Recording]) -> Path:
     """Return the table's path. File names hold a hash of the sound, so adding a tap again relabels it."""
+    sounds = (
+        (tap, wav_bytes(np.concatenate(list(tap.blocks(tap.rate_hz))), tap.rate_hz), tap.where, ".wav")
+        for tap in recordings
+    )
+    return _add(folder, sounds, images=False)
+
+
+def add_images(folder: Path, rows: Iterable[Row]) -> Path:
+    """The same for copies of image files."""
+    copies = ((row, row.file.read_bytes(), row.file.stem, row.file.suffix) for row in rows)
+    return _add(folder, copies, images=True)
+
+
+def _add(folder: Path, items: Iterable[tuple[Recording | Row, bytes, str, str]], images: bool) -> Path:
+    """Each item is what the table says of it, its content, words for its name and its suffix."""
     listed = (path for path in folder.glob("*") if folded(path.name) == "labels.csv")
     table = next(listed, folder / "labels.csv")
-    if not table.exists() and any(file.suffix.lower() in AUDIO_SUFFIXES for file in files_under(folder)):
+    if not table.exists() and any(
+        is_image(file) if images else file.suffix.lower() in AUDIO_SUFFIXES for file in files_under(folder)
+    ):
         raise DataError(
-            f"{folder} holds recordings but no labels.csv, and one would hide them; use a new folder."
+            f"{folder} holds {_KINDS[images]} but no labels.csv, and one would hide them; use a new folder."
         )
     rows = _rows_of(table) if table.exists() else []
+    if any(is_image(Path(str(row["file"]))) != images for row in rows):
+        raise DataError(
+            f"{table} lists {_KINDS[not images]}, so {_KINDS[images]} need a folder of their own."
+        )
     if table.exists() and (saved := table.read_bytes()) != _content(rows):
         # A spreadsheet may have added what the plain table has no place for: titles, or notes in a margin.
         write_atomically(table.with_suffix(f".{_hash(saved)}.bak"), saved, table.stat().st_mode & 0o777)
     row_of = {row["file"]: row for row in rows}
     try:
-        for tap in recordings:
-            content = wav_bytes(np.concatenate(list(tap.blocks(tap.rate_hz))), tap.rate_hz)
-            stem = "-".join(re.findall(r"[A-Za-z0-9]+", tap.where))[:60]
-            name = f"{stem}-{_hash(content)}.wav".lstrip("-")
+        for item, content, words, suffix in items:
+            stem = "-".join(re.findall(r"[A-Za-z0-9]+", words))[:60]
+            name = f"{stem}-{_hash(content)}{suffix}".lstrip("-")
             write_atomically(folder / name, content)
             if name not in row_of:
                 rows.append(row_of.setdefault(name, {}))
-            cells = (name, tap.label, tap.specimen, tap.spot, *(tap.position or ("", "")))
-            row_of[name].update(zip(_COLUMNS, (*cells, "yes" if tap.simulated else "no"), strict=True))
+            cells = (name, item.label, item.specimen, item.spot, *(item.position or ("", "")))
+            row_of[name].update(zip(_COLUMNS, (*cells, "yes" if item.simulated else "no"), strict=True))
     finally:
         write_atomically(table, _content(rows))
     return table

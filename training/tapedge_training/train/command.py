@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tapedge.errors import DataError, SettingsError
+from tapedge.errors import SettingsError
 from tapedge.files import check_output
 from tapedge.graph.card import Card
+from tapedge.images.rows import lists_images
 from tapedge.taps.dataset import Data, choose_framing, load_taps
 from tapedge.taps.equipment import equipment_of
-from tapedge.taps.table import holds_images, read_table
 from tapedge.taps.tap import Framing
 from tapedge.taps.tapset import TapSet, sound_classes
 from tapedge_calibration.tap_kelm import TapKelm, candidate_sets, fit_tap_kelm, spectral_sets
@@ -27,7 +27,7 @@ MANY_TAPS = 10_000
 def train_model(data: Data, out: Path, options: TrainOptions) -> Outcome:
     """Trains on taps or images, validates, and writes `out`."""
     check_output(out)
-    if not (isinstance(data, Path) and _lists_images(data)):
+    if not (isinstance(data, Path) and lists_images(data)):
         if options.crop or options.preprocess or options.arch == "rsae-kelm":
             raise SettingsError(
                 "--crop, --preprocess and --arch rsae-kelm are for images, but the data is taps."
@@ -42,13 +42,6 @@ def train_model(data: Data, out: Path, options: TrainOptions) -> Outcome:
         data, out, options.arch, options.folds, options.seed, options.crop, options.preprocess, options.sound
     )
     return Outcome(card, [("Wrote", str(out))])
-
-
-def _lists_images(data: Path) -> bool:
-    try:
-        return holds_images(read_table(data, []))
-    except DataError:  # A log or a pickle; or a fault, which loading the taps will word.
-        return False
 
 
 def _train_taps(data: Data, out: Path, options: TrainOptions) -> Outcome:

@@ -10,7 +10,8 @@ from tapedge.errors import SettingsError
 from tapedge.graph.card import Card
 from tapedge.images.dataset import choose_recipe, load_images
 from tapedge.images.read import Box
-from tapedge.taps.table import read_table, report_problems
+from tapedge.images.rows import labelled_images
+from tapedge.taps.table import report_problems
 from tapedge.taps.tapset import classes_of, require_classes, sound_classes
 from tapedge_calibration.image_model import SEARCHES, features_for, fit_image_model
 from tapedge_export.kelm import check_kelm_path, write_kelm
@@ -30,11 +31,9 @@ def train_images(
     arch, box = arch or "auto", None if crop is None else parse_crop(crop)
     if arch not in SEARCHES:
         raise SettingsError(f"For images --arch is one of {', '.join(SEARCHES)}, not {arch}.")
-    if folds is not None and folds < 2:
-        raise SettingsError(f"Images need --folds of 2 or more to set thresholds from, not {folds}.")
     check_kelm_path(out)
     problems: list[str] = []
-    rows = [row for row in read_table(data, problems) if row.label]
+    rows = labelled_images(data, problems)
     labels = [row.label for row in rows]
     if len(set(labels)) < 2:
         report_problems(problems)

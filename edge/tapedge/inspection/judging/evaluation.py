@@ -17,7 +17,7 @@ from tapedge.inspection.judging.judge import load_judge
 from tapedge.inspection.judging.tally import Tally
 from tapedge.inspection.judging.verdict import Judgement, Verdict
 from tapedge.taps.dataset import Recording, read_taps, recordings_of
-from tapedge.taps.table import holds_images, read_table, report_problems
+from tapedge.taps.table import report_problems
 from tapedge.taps.tapset import targets_of
 
 BATCH = 2000
@@ -81,11 +81,9 @@ def _judge_batch(
 
 def _add_images(tally: Tally, model: Path, data: Path, problems: list[str]) -> None:
     from tapedge.images.judge import load_image_judge
+    from tapedge.images.rows import labelled_images
 
-    judge, rows = load_image_judge(model), read_table(data, problems)
-    if not holds_images(rows):
-        raise DataError(f"{model} judges images, but {data} holds recordings.")
-    rows = [row for row in rows if row.label]
+    judge, rows = load_image_judge(model), labelled_images(data, problems)
     for row, truth in zip(rows, targets_of([row.label for row in rows], judge.card.classes), strict=True):
         try:
             tally.add(truth, judge.judge_file(row.file), row.specimen)
