@@ -1,6 +1,7 @@
 """The `tapedge` process: how it meets signals and its output. These come before any slow import."""
 
 import io
+import os
 import signal
 import sys
 
@@ -8,7 +9,7 @@ import sys
 def _stop(number: int, _frame: object) -> None:
     """Unwind, so that logs close and drafts go. A library may turn this into any error, so none is shown."""
     sys.excepthook = lambda *_: None
-    sys.unraisablehook = lambda _: None
+    sys.unraisablehook = lambda _: os._exit(128 + number)  # In a finaliser, Python would drop it and go on.
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 

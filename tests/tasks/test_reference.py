@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support.recordings import RATE, knock, knocks, stream, write_table
+from support.rigs import keep_reference
 from tapedge.graph.card import Equipment
 from tapedge.inspection.judging.reference import load_reference
 from tapedge.taps.audio import write_wav
@@ -61,3 +62,13 @@ def test_a_reference_from_recordings_or_from_data(cli, tmp_path):
     table = write_table(tmp_path / "e", knocks(10, ("one", "other")))
     status, _, err = cli("reference", "--input", table)
     assert status == 1 and "--sound" in err
+
+
+def test_practice_is_tested_on_simulated_defects_and_displaces_no_real_reference(cli):
+    keep_reference("real")
+    assert cli("reference", "practice", "--rig", "sim")[0] == 0
+    assert cli("reference", "practice", "--defects", "--rig", "sim")[0] == 0
+    out = cli("run", "--rig", "sim", "--taps", 20)[1]
+    assert "Reference practice" in out and out.count(" pass ") > 10
+    write_wav(Path("a.wav"), stream([knock(np.random.default_rng(0))], [0.3]), RATE)
+    assert "Reference real" in cli("run", "--input", "a.wav")[1]

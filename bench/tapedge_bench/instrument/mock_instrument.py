@@ -36,17 +36,7 @@ def mock_instrument(
                 if edge == STRUCK:
                     sink.play(sound())
 
-    command = [
-        sys.executable,
-        "-m",
-        __name__,
-        str(writer),
-        "run",
-        "--rig",
-        "pi",
-        "--json",
-        *map(str, options),
-    ]
+    command = [sys.executable, "-m", __name__, str(writer), "run", "--rig=pi", "--json", *map(str, options)]
     environment = {**sink.environment, "GPIOZERO_PIN_FACTORY": "mock"}
     with subprocess.Popen(
         command, env=environment, pass_fds=[writer], stdout=subprocess.PIPE, text=True

@@ -38,21 +38,22 @@ def replay(model: Path, recording: Path, *options: str) -> tuple[float, float, i
     with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         for taps, _ in enumerate(run.stdout or (), 1):
             first_s = first_s or time.perf_counter() - start
-            if taps % 100 == 50:
+            if taps % 100 == 10:
                 peaks_mb.append(peak_resident_mb(run.pid))
     if run.returncode:
         sys.exit(f"{' '.join(command)} failed.")
     return first_s, time.perf_counter() - start, taps, peaks_mb
 
 
-def main(model: Path = Path("densenet_int8.tflite")) -> None:
+def main(minutes: int = 60, model: Path = Path("densenet_int8.tflite")) -> None:
+    """The recording with ten taps a second is a sixth as long."""
     with tempfile.TemporaryDirectory(prefix="tapedge-") as folder:
-        for seconds, taps_a_second in ((3600, 1), (600, 10)):
+        for seconds, taps_a_second in ((60 * minutes, 1), (10 * minutes, 10)):
             write_recording(recording := Path(folder, "taps.wav"), seconds, taps_a_second)
             replay(model, recording, "--taps=1")  # fills the compiler's cache
             first_s, total_s, taps, peaks_mb = replay(model, recording)
             print(
-                f"{seconds // 60} minutes, {taps:,} taps: {seconds / total_s:,.0f} x real time; first "
+                f"{seconds:,} s, {taps:,} taps: {seconds / total_s:,.0f} x real time; first "
                 f"verdict after {first_s:.2f} s; peak {peaks_mb[0]:.0f} MB early, {peaks_mb[-1]:.0f} MB late"
             )
 

@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import typer
+
 from tapedge.rig.simulator_data import panels, recordings
 from tapedge.taps.collection import add_recordings
 
@@ -26,12 +28,12 @@ COMMANDS = (
 )
 
 
-def main() -> None:
+def main(commands: int = len(COMMANDS)) -> None:
     """Print a Markdown table. The data is 420 taps; the first run of each command has an empty cache."""
     print("| `tapedge` | First run, s | Later, s |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
         add_recordings(Path(name) / "taps", recordings(panels(6, ["gfrp"]), per_class=10))
-        for number, command in enumerate(COMMANDS):
+        for number, command in enumerate(COMMANDS[:commands]):
             seconds = []
             for run in range(2):
                 own = {"XDG_CACHE_HOME": f"{name}/cache{number}", "XDG_DATA_HOME": f"{name}/data{run}"}
@@ -42,4 +44,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -16,7 +16,7 @@ from tapedge.rig.settings import load_settings
 from tapedge.rig.signals import RISING, SHORT
 from tapedge.taps.quality import tap_fault
 from tapedge.taps.tap import Framing, Tap
-from tapedge.taps.tapset import TapSet
+from tapedge.taps.tapset import TapSet, sound_classes
 
 REFERENCE_SPOTS = 4
 TAPS_A_SPOT = 5
@@ -34,11 +34,14 @@ class Collector:
     def equipment(self) -> Equipment:
         return self._tapper.rig.equipment
 
-    def collect(self, prompt: str, count: int, keep: Callable[[Clip], None] | None = None) -> list[Tap]:
-        """`count` good taps on one spot; `keep` gets each one's audio. The second button cancels."""
+    def collect(
+        self, prompt: str, count: int, keep: Callable[[Clip], None] | None = None, label: str = "good"
+    ) -> list[Tap]:
+        """`count` clean taps on one spot of `label`; `keep` gets their audio. The second button cancels."""
         tapper, taps, rejected = self._tapper, list[Tap](), 0
         say(prompt)
-        tapper.armed, tapper.wait_for_beeps, tapper.position = True, True, None
+        tapper.armed = tapper.wait_for_beeps = True
+        tapper.position = None if sound_classes([label]) else tapper.rig.find_flaw(label)
         tapper.rig.signals.waiting = False
         try:
             while len(taps) < count:
@@ -72,7 +75,7 @@ class Collector:
     def collect_spots(self, what: str, spots: int, count: int) -> TapSet:
         """`count` taps on each of several spots, labelled `what`."""
         prompts = [f"Tap {what} spot {number + 1} of {spots}, {count} times." for number in range(spots)]
-        taps = [tap for prompt in prompts for tap in self.collect(prompt, count)]
+        taps = [tap for prompt in prompts for tap in self.collect(prompt, count, label=what)]
         names = [f"{what} {number // count}" for number in range(len(taps))]
         return TapSet.of(taps, self._tapper.framing, what, spots=names)
 
@@ -93,5 +96,5 @@ def describe_check(check: Check) -> str:
 def open_collector(framing: Framing, rig: str | None, settings: Path | None) -> Iterator[Collector]:
     with open_rig(rig or "pi", load_settings(settings), framing.rate_hz) as opened:
         if opened.simulated:
-            say("SIMULATED: these taps come from a simulated good panel.")
+            say("SIMULATED: these taps come from a simulated panel.")
         yield Collector(Tapper(opened, framing, say_fault))

@@ -12,8 +12,8 @@ from tapedge.inspection.log.records import Entry
 from tapedge.rig.signals import Fault
 
 COLOURS = {"pass": "green", "match": "cyan", "defect": "red", "unsure": "yellow", "retap": "magenta"}
-HEADER = "  tap   time s  verdict  label            conf.  dev.     ms  where                       why"
-WHERE_WIDTH = 26
+HEADER = "  tap   time s  verdict  label         conf.  dev.     ms  "
+LONGEST_WHERE = 26
 
 
 def printable(text: str) -> str:
@@ -37,7 +37,7 @@ class Display:
         self.most_rows = math.inf
         self.counts: Counter[str] = Counter()
         self.problems = 0
-        self._slowest_ms = 0.0
+        self._slowest_ms, self._where_width = 0.0, 11
 
     def complain(self, problem: str) -> None:
         self.problems += 1
@@ -57,7 +57,8 @@ class Display:
             sys.stdout.write(json.dumps(self._fields(entry)) + "\n")
             sys.stdout.flush()
         elif number <= self.most_rows:
-            typer.echo((f"{HEADER}\n" if number == 1 else "") + self._row(number, entry))
+            row = self._row(number, entry)
+            typer.echo(f"{HEADER}{'where':{self._where_width}}  why\n{row}" if number == 1 else row)
         elif number == self.most_rows + 1:
             typer.echo(f"{'...':>5}")
 
@@ -90,16 +91,18 @@ class Display:
         return fields | {"spot_verdict": entry.spot_verdict} if self._several else fields
 
     def _row(self, number: int, entry: Entry) -> str:
-        where = printable(entry.source) if entry.x_mm is None else f"x {entry.x_mm:g}, y {entry.y_mm:g} mm"
-        where = where if len(where) <= WHERE_WIDTH else f"...{where[3 - WHERE_WIDTH :]}"
+        where = printable(entry.source) if entry.x_mm is None else f"{entry.x_mm:g}, {entry.y_mm:g} mm"
+        where = where if len(where) <= LONGEST_WHERE else f"...{where[3 - LONGEST_WHERE :]}"
+        self._where_width = max(self._where_width, len(where))
         confidence, deviation = (
             "" if each is None else f"{min(each, 99.99):.2f}" for each in (entry.confidence, entry.deviation)
         )
         verdict = typer.style(f"{entry.verdict:7}", fg=COLOURS[entry.verdict], bold=True)
         spot = f"; the spot: {entry.spot_verdict.upper()}" if self._several and entry.spot_verdict else ""
         return (
-            f"{number:5} {entry.time_s:8.3f}  {verdict}  {printable(entry.label or ''):16} {confidence:>5} "
-            f"{deviation:>5} {entry.latency_ms:6.2f}  {where:{WHERE_WIDTH}}  {printable(entry.reason)}{spot}"
+            f"{number:5} {entry.time_s:8.3f}  {verdict}  {printable(entry.label or ''):13} {confidence:>5} "
+            f"{deviation:>5} {entry.latency_ms:6.2f}  {where:{self._where_width}}  "
+            f"{printable(entry.reason)}{spot}"
         )
 
 

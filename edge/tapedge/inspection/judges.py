@@ -45,9 +45,10 @@ def choose_model(path: Path, backend: str = "auto") -> Chosen:
     return _warmed(judge), model_info(path, judge.card, judge.backend)
 
 
-def choose_reference(name: str | None = None) -> Chosen:
-    """The newest, if no name is given."""
-    reference = load_reference(name)
+def choose_reference(name: str | None = None, *, simulated: bool = False) -> Chosen:
+    """Without a name the newest; but one made in practice takes no real one's place, nor the reverse."""
+    alike = (each for each in map(load_reference, list_references()) if each.card.simulated == simulated)
+    reference = (None if name else next(alike, None)) or load_reference(name)
     facts = _facts(reference.card) | {"example": reference.example.tolist()}
     return _warmed(reference.judge()), _info(reference.name, "reference", reference.path.read_bytes(), facts)
 

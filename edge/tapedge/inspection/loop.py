@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from tapedge.arrays import Position
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.verdict import MISSED, Judgement, Verdict, decide_spot
 from tapedge.inspection.log.clerk import Clerk
-from tapedge.inspection.log.records import Entry, Event, EventKind, Job, JudgeInfo, Position
+from tapedge.inspection.log.records import Entry, Event, EventKind, Job, JudgeInfo
 from tapedge.inspection.scan import Scan
 from tapedge.inspection.sources.source import Heard, Source
 from tapedge.rig.system import today

@@ -11,10 +11,10 @@ from typing import Self
 
 import numpy as np
 
-from tapedge.arrays import Array
+from tapedge.arrays import Array, Position
 from tapedge.errors import SettingsError
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Grid, Job, Position
+from tapedge.inspection.log.records import Grid, Job
 
 MAX_CELLS = 1_000_000
 _SLIVER = 0.01  # of a pitch; a strip narrower than that comes of rounding, as in 100 mm at 33.3

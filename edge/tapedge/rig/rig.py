@@ -34,6 +34,7 @@ class Rig:
     trigger: Button | None = None
     button: Button | None = None
     aim: Callable[[Position | None], None] = lambda _: None
+    find_flaw: Callable[[str], Position | None] = lambda _: None  # These two stand in for the inspector.
     stop: threading.Event = field(default_factory=threading.Event)
     watchdog: system.Watchdog = field(default_factory=system.Watchdog)
 
@@ -72,9 +73,9 @@ def open_rig(kind: str, settings: Settings, rate_hz: int, *, paced: bool = False
 
             bench = SimulatedBench(paced=paced)
             coil = Coil(bench.pulse, settings.strike.pulse_ms, bench.clock)
-            yield Rig(
-                kind, settings, bench.clock, bench, Signals({}, bench.clock), coil, aim=bench.aim, stop=stop
-            )
+            rig = Rig(kind, settings, bench.clock, bench, Signals({}, bench.clock), coil, stop=stop)
+            rig.aim, rig.find_flaw = bench.aim, bench.find_flaw
+            yield rig
             return
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_INTERVAL_S)

@@ -111,7 +111,7 @@ def _own_text(path: Path | None) -> tuple[Path, str]:
     path = path or default_settings_path()
     if not path.is_file() or path.stat().st_size > MAX_BYTES or (text := text_of(path)) is None:
         raise SettingsError(f"{path} is not a settings file; tapedge doctor --init writes one.")
-    return path, "".join(f"{line}\n" for line in text.splitlines())
+    return path, "".join(f"{line}\n" for line in text.replace("\N{NO-BREAK SPACE}", " ").splitlines())
 
 
 def _parsed(text: str, path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The simulated rig's microphone, striker and clock. It knows nothing of pins."""
 
 import time
+from itertools import count
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class SimulatedBench:
         self._panel, self._paced = DemoPanel(), paced
         self.inputs = [self.name]
         self._position: Position | None = None
-        self._samples = 0
+        self._samples, self._flaws_found = 0, count()
         self._ringing: Floats = np.zeros(0, np.float32)
 
     def clock(self) -> float:
@@ -34,6 +35,14 @@ class SimulatedBench:
 
     def aim(self, position: Position | None) -> None:
         self._position = position
+
+    def find_flaw(self, label: str) -> Position:
+        """The middle of each defect in turn that has `label` in its own, or else of each large one."""
+        outlines = self._panel.panel.outlines
+        word = label if any(label in each.label for each in outlines) else "large"
+        fitting = [each for each in outlines if word in each.label]
+        flaw = fitting[next(self._flaws_found) % len(fitting)]
+        return flaw.x_mm, flaw.y_mm
 
     def pulse(self, _microseconds: int) -> None:
         self._ringing = np.concatenate([np.zeros(FLIGHT, np.float32), self._panel.strike(self._position)])

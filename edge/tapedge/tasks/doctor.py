@@ -69,11 +69,13 @@ def examine(model: Path | None, kind: str | None, settings_path: Path | None) ->
     yield Finding(
         "ok", "settings", str(path) if path.exists() else "the defaults; --init writes them to a file"
     )
+    if kind == "sim":
+        yield Finding("note", "rig", "SIMULATED: what follows says nothing of your hardware")
     yield from _log(default_log_path())
     if kind != "sim" and system.on_a_pi():
         yield from _board()
     judge, info = (
-        choose_reference()
+        choose_reference(simulated=kind == "sim")
         if model is None and list_references()
         else choose_model(model or Path("densenet_int8.tflite"))
     )

@@ -33,7 +33,6 @@ def record_taps(
         if changes := note_equipment(folder, collector.equipment):
             say(f"The equipment differs from that of the folder's other taps: {'; '.join(changes)}.")
         with suppress(KeyboardInterrupt):
-            collector.collect(
-                f"Tap one spot of {specimen} ({label}) {count} times. Ctrl-C ends.", count, keep
-            )
+            prompt = f"Tap one spot of {specimen} ({label}) {count} times. Ctrl-C ends."
+            collector.collect(prompt, count, keep, label)
     return f"Added {saved} taps to {table}."

@@ -45,7 +45,9 @@ class RunOptions:
         return self.model if card and card.kind == "images" else None
 
     def choose(self) -> Chosen:
-        return choose_model(self.model, self.backend) if self.model else choose_reference(self.reference)
+        if self.model:
+            return choose_model(self.model, self.backend)
+        return choose_reference(self.reference, simulated=self.rig == "sim")
 
 
 def heading_of(chosen: Chosen) -> str:

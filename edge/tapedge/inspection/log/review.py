@@ -1,8 +1,9 @@
 """The inspector's word on a logged spot. It is logged beside the instrument's, never in its place."""
 
+from tapedge.arrays import Position
 from tapedge.errors import DataError
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Entry, Event, Position
+from tapedge.inspection.log.records import Entry, Event
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.tapset import sound_classes
 

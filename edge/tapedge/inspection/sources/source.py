@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from tapedge.inspection.log.records import Position
+from tapedge.arrays import Position
 from tapedge.inspection.sources.tape import Tape
 from tapedge.taps.tap import Tap
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tapedge.inspection.log.records import Position
+from tapedge.arrays import Position
 from tapedge.inspection.sources.ear import Ear
 from tapedge.inspection.sources.pacer import SLACK_S, Pacer
 from tapedge.inspection.sources.source import Heard
