@@ -56,6 +56,13 @@ def agreement(exact: Array, found: Array) -> float:
     return float(np.mean(exact.argmax(1) == found.argmax(1)))
 
 
+def _accuracy(scores: Array, labels: Array) -> float:
+    """Int8 outputs can tie for the top. Those classes share the tap, so that their order decides nothing."""
+    top = scores == scores.max(1, keepdims=True)
+    right = top & (np.arange(top.shape[1]) == labels[:, None])
+    return float(np.mean(right.sum(1) / top.sum(1).clip(1)))
+
+
 def compare(
     exact: Array, found: Array, labels: Array | None, probabilities: bool, size_bytes: int, held_out: bool
 ) -> Fidelity:
@@ -64,9 +71,7 @@ def compare(
     if exact.shape[1] == 1:  # A single output speaks for the second of two classes.
         exact, found = (np.hstack([1 - x if probabilities else np.zeros_like(x), x]) for x in (exact, found))
     if labels is not None and (known := labels >= 0).any():
-        accuracy, float_accuracy = (
-            float(np.mean(x[known].argmax(1) == labels[known])) for x in (found, exact)
-        )
+        accuracy, float_accuracy = (_accuracy(x[known], labels[known]) for x in (found, exact))
         kept = accuracy / float_accuracy if float_accuracy else 1.0
     else:
         odds = exact if probabilities else np.exp(exact - exact.max(1, keepdims=True))

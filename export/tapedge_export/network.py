@@ -94,7 +94,7 @@ def stock_outputs(content: bytes, inputs: Array) -> Floats:
     runtime = OWN_RUNTIME[format_of(content)]
     try:
         return np.array(list(map(OPENERS[runtime](content, read_listing(content).ends()), inputs)))
-    except RuntimeError as error:
+    except Exception as error:  # Each runtime has exceptions of its own.
         raise ModelError(f"The {runtime} runtime cannot run the int8 file; try the other format.") from error
 
 

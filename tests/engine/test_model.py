@@ -5,16 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from support.stock import EXPORTED
 from tapedge import load_model
 from tapedge.engine import trial
 from tapedge.engine.model import OWN_RUNTIME
-from tapedge.errors import ModelError, SettingsError, UnsupportedError
+from tapedge.errors import ModelError, SettingsError, TapedgeError, UnsupportedError
 from tapedge.graph import modelfile
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import with_card
+from tapedge.graph.formats.tflite import pack
 from tapedge_export.network import stock_outputs
+from tapedge_export.tflite.builder import FileBuilder
 
 TFLITE, ONNX = EXPORTED / "time_on_height-float.tflite", EXPORTED / "dense-float.onnx"
 
@@ -75,6 +78,18 @@ def test_auto_falls_back_and_info_says_why(cli):
         load_model(path, "native")
 
 
+def test_a_recurrent_layer_starts_each_tap_afresh(tmp_path):
+    file = FileBuilder()
+    x, state, y = (file.value(name, (1, 2), None) for name in ("x", "state", "y"))
+    mix, bias = file.constant(np.eye(2, dtype="f")), file.constant(np.zeros(2, "f"))
+    file.operator("RNN", 1, [x.index, mix, mix, bias, state.index], y, schema.RNNOptionsT())
+    parsed = schema.ModelT.InitFromPackedBuf(file.finish(x, y), 0)
+    parsed.subgraphs[0].tensors[state.index].isVariable = True
+    (tmp_path / "m.tflite").write_bytes(pack(parsed))
+    model = load_model(tmp_path / "m.tflite")
+    assert [model.logits([1, 2]).tolist() for _ in range(2)] == [[1, 2]] * 2
+
+
 def test_info_shows_the_card_as_plain_text(cli, tmp_path):
     card = Card(classes=("sound", "[red]void"), sound=("sound",), origin="\x1b[2J")
     (tmp_path / "m.tflite").write_bytes(with_card(TFLITE.read_bytes(), card))
@@ -127,11 +142,13 @@ def test_a_back_end_must_exist_and_read_the_format():
         (b"file,label\n", "not a TFLite or ONNX model"),
         (b"PK\x03\x04", "archive"),
         (b"PK\x03\x04 archive/data.pkl", "PyTorch checkpoint"),
+        (b"PK\x03\x04".ljust(30) + b"metadata.json", "Keras model"),
+        (b"\x89HDF\r\n", "Keras model"),
         (TFLITE.read_bytes()[:2000], "truncated"),
         (ONNX.read_bytes()[:2000], "truncated"),
         (ONNX.read_bytes()[:2], "truncated"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_file_gets_one_sentence(content, words, tmp_path, cli):
     path = tmp_path / "m.tflite"
@@ -163,8 +180,8 @@ def test_only_the_weight_file_of_the_models_own_name_is_read(backend, tmp_path, 
     )
     (tmp_path / "own.onnx.data").rename("other.onnx.data")
     (tmp_path / "own.onnx.data").symlink_to("other.onnx.data")
-    for name in ("own.onnx", "other.onnx"):
-        with pytest.raises(ModelError, match="weights are in another file"):
+    for name, wanted in (("own.onnx", "own.onnx.data"), ("other.onnx", "weights.bin")):
+        with pytest.raises(ModelError, match=f"weights are in another file, '{wanted}'"):
             load_model(name, backend)
 
 
@@ -187,11 +204,18 @@ def test_a_trial_is_made_once_and_again_if_its_record_is_damaged(tmp_path, monke
         load_model(TFLITE, "litert")
 
 
-def test_a_runtime_that_crashes_takes_only_the_trial_with_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ("kill -SEGV $$", "crashes litert"),
+        ("echo No module >&2; exit 1", r"Cannot start litert \(No module\)"),
+    ],
+)
+def test_a_trial_that_dies_blames_the_file_only_for_a_crash(ending, words, tmp_path, monkeypatch):
     crashing = tmp_path / "python"
-    crashing.write_text("#!/bin/sh\nkill -SEGV $$\n")
+    crashing.write_text(f"#!/bin/sh\n{ending}\n")
     crashing.chmod(0o700)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(sys, "executable", str(crashing))
-    with pytest.raises(ModelError, match="crashes litert"):
+    with pytest.raises(TapedgeError, match=words):
         load_model(EXPORTED / "uncovered.tflite")

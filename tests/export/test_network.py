@@ -90,6 +90,13 @@ def test_the_limit_is_99_percent(wrong, acceptable):
     assert compare(exact, found, np.ones(100, int), False, 0, True).acceptable == acceptable
 
 
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_tie_counts_half_whichever_class_comes_first(label):
+    exact, labels = np.eye(2)[[label] * 50], np.full(50, label)
+    assert compare(exact, np.vstack([exact[1:], [0.5, 0.5]]), labels, False, 0, True).acceptable
+    assert compare(exact, exact * 0, labels, False, 0, True).accuracy == 0.5
+
+
 def test_without_labels_a_broken_tie_costs_nothing_and_a_sure_answer_counts():
     def acceptable(changed):
         exact = np.array([[30.0, 0]] * 97 + [changed] * 3)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.recordings import WHOLE, knocks, listener, write_table
-from tapedge.graph import interpreter
+from tapedge.graph import form, interpreter
 from tapedge.graph.card import Card, Head
 from tapedge.graph.card_file import read_card, with_card
 from tapedge_calibration.kelm import solve_kelm
@@ -42,6 +42,21 @@ def test_labelled_taps_give_a_file_that_judges(cli, files, tmp_path, source, nam
     rates = json.loads(cli("evaluate", tmp_path / name, others, "--json")[1])
     assert rates["accuracy"] == 1 and rates["false_pass_rate"] == 0 and rates["sound_pass_rate"] > 0.5
     assert str(files.parent).encode() not in (tmp_path / name).read_bytes()
+
+
+def test_a_sigmoid_head_is_checked_and_judged_as_a_probability(cli, files, tmp_path):
+    body = listener()
+    odds = form.Conv(np.float32([[[-1], [1]]]), np.zeros(1, "f"), form.Window(1))
+    logit = form.apply(odds, [body.output], "logit")
+    head = form.apply(form.Curve("sigmoid"), [logit.output], "head")
+    (tmp_path / "a.onnx").write_bytes(
+        to_onnx(form.Graph(body.input, (*body.nodes, logit, head), head.output))
+    )
+    said = cli(
+        "export", tmp_path / "a.onnx", "--calibration", files / "labels.csv", "--out", tmp_path / "a.tflite"
+    )[1]
+    assert "accuracy 100.0% (float 100.0%)" in said
+    assert read_card(tmp_path / "a.tflite").outputs == "probabilities"
 
 
 def test_exporting_onnx_needs_no_pytorch(files, tmp_path):
@@ -120,6 +135,7 @@ def test_classes_with_no_sound_one_are_scored_and_then_named(cli, files, tmp_pat
         ("float.onnx --calibration missing.npy --out a.onnx", "Cannot read missing.npy"),
         ("missing.onnx --calibration inputs.npy --out a.onnx", "does not exist"),
         ("labels.csv --calibration inputs.npy --out a.onnx", "not a TFLite or ONNX"),
+        ("other.onnx --calibration inputs.npy --out a.onnx", "take this file as it is"),
         ("taught.onnx --calibration inputs.npy --out a.onnx", "run `tapedge teach` on the int8 file"),
     ],
 )
@@ -129,6 +145,7 @@ def test_mistakes_get_one_sentence_and_write_nothing(cli, files, monkeypatch, co
     np.save("objects.npy", np.array([{}]))
     taught = DRAFT.model_copy(update={"head": Head(features="network", matrices={})})
     (files / "taught.onnx").write_bytes(with_card(to_onnx(listener()), taught))
+    (files / "other.onnx").write_bytes(to_onnx(listener()).replace(b"Conv", b"Cosh"))
     before = {path: path.read_bytes() for path in files.glob("*.*")}
     code, _, complaint = cli("export", *command.split())
     assert code == 1 and message in complaint
@@ -140,6 +157,7 @@ def test_a_kelm_goes_to_onnx_and_back(cli, tmp_path):
     kelm = solve_kelm(features, (features[:, 0] > 0).astype(int), standardise, 1, 10)
     write_kelm(kelm, DRAFT.model_copy(update={"recipe": {"features": "spectrum-1"}}), tmp_path / "a.npz")
     assert cli("export", tmp_path / "a.npz", "--out", tmp_path / "b.onnx")[0] == 0
+    assert "numpy: it is a KELM" in cli("info", tmp_path / "b.onnx")[1]
     assert cli("export", tmp_path / "b.onnx", "--out", tmp_path / "c.npz")[0] == 0
     np.testing.assert_array_equal(np.load(tmp_path / "c.npz")["weights"], kelm.weights)
     assert read_card(tmp_path / "c.npz").classes == DRAFT.classes

@@ -13,9 +13,9 @@ from tapedge.engine.model import load_model
 from tapedge.errors import DataError, ModelError, SettingsError, UnsupportedError
 from tapedge.files import check_output
 from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
+from tapedge.graph.card_file import holds_kelm, read_card
 from tapedge.graph.form import Graph
-from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
+from tapedge.graph.modelfile import find_model
 from tapedge.graph.read import read_graph
 from tapedge.inspection.judging.judge import draft_for
 from tapedge.taps.dataset import load_taps, recordings_of
@@ -42,7 +42,7 @@ def export_model(model: Path, data: Path | None, out: Path, options: Options) ->
     """Writes `out`, and says what it holds."""
     model = find_model(model)
     check_output(out, model)
-    if not is_checkpoint(model) and _is_kelm(model):
+    if not is_checkpoint(model) and holds_kelm(model):
         return export_kelm(model, out)
     writer_for(out)
     graph, card = _read_network(model)
@@ -66,19 +66,6 @@ def export_model(model: Path, data: Path | None, out: Path, options: Options) ->
     else:
         remarks.append("It has no thresholds, and passes nothing until `tapedge calibrate` gives it some.")
     return "\n".join([f"Wrote {out}: {fidelity.summary()}.", *remarks])
-
-
-def _is_kelm(model: Path) -> bool:
-    content = read_model_bytes(model)
-    with naming(model):
-        if format_of(content) == "npz":
-            return True
-    card = read_card(model)
-    return bool(
-        card
-        and not card.head
-        and (card.kind == "images" or card.recipe.get("features", "network") != "network")
-    )
 
 
 def _read_network(model: Path) -> tuple[Graph, Card | None]:

@@ -26,7 +26,20 @@ TIMED_S = 0.3
 COLUMNS = ("kB", "SQNR dB", "agree %", "µs")
 
 
-def _report(source: Path, stock: Path, calibration: Array, probes: Array, exact: Array) -> None:
+def trial_of(path: Path) -> tuple[Path, Array, Array, Array]:
+    """For a network's file: its float original, inputs to calibrate on, probes, and their float outputs."""
+    name, folder = path.stem.split("-")[0], path.parent
+    if name not in NETWORKS:
+        probes = np.load(folder / "probes.npz")
+        return folder / "float.onnx", np.load(folder / "calibration.npy"), probes["taps"], probes["logits"]
+    source = path.with_stem(f"{name}-float")
+    sets = NETWORKS[name].inputs(ZOO_CALIBRATION), NETWORKS[name].inputs(ZOO_PROBES, seed=1)
+    calibration, probes = (x.swapaxes(1, 2) if path.suffix == ".tflite" else x for x in sets)
+    return source, calibration, probes, stock_outputs(source.read_bytes(), probes)
+
+
+def _report(stock: Path) -> None:
+    source, calibration, probes, exact = trial_of(stock)
     with TemporaryDirectory() as folder:
         ours, start = Path(folder, stock.name), time.process_time()
         export_network(read_graph(source), ours, calibration)
@@ -51,14 +64,7 @@ def main(folders: list[Path]) -> None:
     )
     for folder in folders:
         for stock in sorted(path for suffix in WRITERS for path in folder.glob(f"*-int8{suffix}")):
-            if (name := stock.stem.split("-")[0]) in NETWORKS:
-                source = stock.with_stem(f"{name}-float")
-                sets = NETWORKS[name].inputs(ZOO_CALIBRATION), NETWORKS[name].inputs(ZOO_PROBES, seed=1)
-                calibration, probes = (x.swapaxes(1, 2) if stock.suffix == ".tflite" else x for x in sets)
-                _report(source, stock, calibration, probes, stock_outputs(source.read_bytes(), probes))
-            else:
-                probes, exact = (np.load(folder / "probes.npz")[key] for key in ("taps", "logits"))
-                _report(folder / "float.onnx", stock, np.load(folder / "calibration.npy"), probes, exact)
+            _report(stock)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import interpreter
 from tapedge.graph.card import Card, Gate, Head, Thresholds
 from tapedge.graph.card_file import read_card, with_card
-from tapedge.graph.form import Softmax
 from tapedge.graph.read import read_graph
 from tapedge.taps.table import read_table
 from tapedge_bench.engine.guarded import guarded
@@ -107,7 +106,7 @@ def _network(path: Path, thoroughly: bool) -> str:
     exact = (
         all(node.output.quant for node in inner) and sum(n.output.size for n in inner) < MAX_COMPARED_VALUES
     )
-    if exact and inner and not isinstance(graph.nodes[-1].op, Softmax):
+    if exact and inner:  # After int8 tensors, the last node can only dequantise.
         np.testing.assert_array_equal(answers, interpreter.run(graph, np.array([x, x])))
     return "compiled and run"
 

@@ -13,7 +13,7 @@ from tapedge.graph import form
 from tapedge.graph.curves import curve_at
 from tapedge.graph.form import KEEPS_QUANT, Graph, Quant, Tensor
 from tapedge.graph.interpreter import evaluate
-from tapedge_calibration.quantise.ranges import Ranges, finished_after
+from tapedge_calibration.quantise.ranges import Ranges, across, finished_after
 from tapedge_calibration.quantise.ties import Ties
 
 ZERO_POINTS = np.arange(-128, 128)
@@ -103,7 +103,7 @@ def _needed(graph: Graph, ranges: Ranges, ties: Ties) -> Array:
 
 def _sloping(op: form.Curve, ends: Array) -> Array:
     """(2, channels): `ends`, less the stretch at each over which the curve is flat."""
-    grid = np.linspace(*ends, 256)
+    grid = across(ends)
     values = curve_at(op, grid)
     first, last = ((np.abs(y - y[0]) > FLAT * np.ptp(y, axis=0)).argmax(0) for y in (values, values[::-1]))
     return np.sort(np.take_along_axis(grid, np.array([(first - 1).clip(0), -last.clip(1)]), 0), axis=0)

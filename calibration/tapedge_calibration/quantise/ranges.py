@@ -50,6 +50,11 @@ def finished_after(graph: Graph) -> dict[Node, list[Tensor]]:
     return found
 
 
+def across(ends: Array) -> Array:
+    """(256, channels): evenly spaced values from each channel's least to its greatest."""
+    return np.linspace(ends[0], ends[1], 256)
+
+
 def measure_ranges(graph: Graph, sample: Sample) -> Ranges:
     """Ranges are widened before a ReLU, so a channel that barely woke on these taps has room as well."""
     usual = _observe(graph, sample.batches)
@@ -110,7 +115,7 @@ def _widened(tensor: Tensor, usual: dict[Tensor, Array], louder: dict[Tensor, Ar
 def _reachable(node: Node, ranges: Ranges) -> Array:
     """What a curve or a monotonic operator makes of its inputs' ranges."""
     if isinstance(node.op, form.Curve):
-        values = curve_at(node.op, np.linspace(*ranges[node.inputs[0]], 256))
+        values = curve_at(node.op, across(ranges[node.inputs[0]]))
         return np.array([values.min(axis=0), values.max(axis=0)])
     ends = [np.broadcast_to(ranges[x][:, :, None].astype(np.float32), (2, *x.shape)) for x in node.inputs]
     values = evaluate(node, ends)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from tapedge.engine.kelm_file import read_kelm
 from tapedge.engine.model import Model, load_model
-from tapedge.graph.card_file import read_card
+from tapedge.graph.card_file import holds_kelm, read_card
 from tapedge.graph.form import Conv
-from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
+from tapedge.graph.modelfile import find_model, format_of, read_model_bytes
 from tapedge.graph.read import read_graph
 
 
@@ -14,11 +14,9 @@ def describe(path: Path, backend: str) -> list[tuple[str, str]]:
     """(name, text) lines for people."""
     path = find_model(path)
     content = read_model_bytes(path)
-    with naming(path):
-        kind = format_of(content)
     card = read_card(path)
-    lines = [("File", f"{path} ({kind}, {len(content) / 1000:,.0f} kB)")]
-    if kind == "npz" or (card and card.kind == "images"):
+    lines = [("File", f"{path} ({format_of(content)}, {len(content) / 1000:,.0f} kB)")]
+    if holds_kelm(path):
         kelm = read_kelm(path)
         lines += [
             ("Back end", "numpy: it is a KELM, which is fixed matrices"),
@@ -32,10 +30,11 @@ def describe(path: Path, backend: str) -> list[tuple[str, str]]:
 
 
 def _network(model: Model) -> list[tuple[str, str]]:
+    one, many = ("probability", "probabilities") if model.ends_in_softmax else ("score", "scores")
     lines = [
         ("Back end", f"{model.backend}: {model.reason}"),
         ("Input", f"{model.input_size:,} values"),
-        ("Output", f"{model.output_size:,} {'probabilities' if model.ends_in_softmax else 'scores'}"),
+        ("Output", f"{model.output_size:,} {one if model.output_size == 1 else many}"),
     ]
     if model.backend == "native":
         convs = [(x.op, x.output) for x in read_graph(model.content).nodes if isinstance(x.op, Conv)]

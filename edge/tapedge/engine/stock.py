@@ -30,6 +30,8 @@ def open_litert(content: bytes, ends: Ends) -> Run:
     def run(x: Array) -> Floats:
         fed = feed(x)
         with lock:
+            if ends.stateful:
+                interpreter.reset_all_variables()
             interpreter.set_tensor(source, fed)
             interpreter.invoke()
             return _real(interpreter.get_tensor(target), ends.output)

@@ -16,7 +16,7 @@ import numpy as np
 
 from tapedge.engine.cache import remembered
 from tapedge.engine.stock import OPENERS
-from tapedge.errors import ModelError
+from tapedge.errors import ModelError, TapedgeError
 from tapedge.graph.formats.listing import Ends, Port
 from tapedge.graph.read import read_listing
 
@@ -47,8 +47,11 @@ def _in_child(backend: str, content: bytes) -> str:
         raise ModelError(f"{backend} did not finish one run of it in {MAX_SECONDS} s") from None
     if child.returncode == _REFUSED:
         raise ModelError(f"{backend} refuses it ({child.stdout.decode(errors='replace').strip()})")
-    if child.returncode:
+    if child.returncode < 0:
         raise ModelError(f"it crashes {backend}, so it is probably damaged; copy or export it again")
+    if child.returncode:
+        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise TapedgeError(f"Cannot start {backend} ({cause[:200]}); install tapedge again.")
     return ends
 
 
@@ -67,6 +70,8 @@ def _try(backend: str, ends: Ends) -> None:
         run = OPENERS[backend](sys.stdin.buffer.read(), ends)
         for level in (0, 1, 100):
             run(level * np.random.default_rng(0).standard_normal(ends.input_shape))
+    except ImportError:
+        raise
     except Exception as error:  # Each runtime has exceptions of its own.
         print(ascii(" ".join(str(error).split())[:200] or type(error).__name__)[1:-1])
         sys.exit(_REFUSED)

@@ -20,6 +20,16 @@ def read_card(model: Path | bytes) -> Card | None:
         return Card.from_json(text) if text else None
 
 
+def holds_kelm(path: Path) -> bool:
+    """Whether the file is fixed matrices, as an `.npz` or in ONNX, and not a network."""
+    content = read_model_bytes(path)
+    with naming(path):
+        if format_of(content) == "npz":
+            return True
+    card = read_card(path)
+    return card is not None and not card.head and (card.kind == "images" or "features" in card.recipe)
+
+
 def with_card(model: bytes, card: Card) -> bytes:
     """A copy of the file's content, with this card in place of any other."""
     match format_of(model):

@@ -11,6 +11,7 @@ from tapedge.errors import ModelError
 MAX_MODEL_BYTES = 256 << 20
 BUNDLED = Path(__file__).parents[1] / "models"
 _ONNX_TAG = b"\x08"
+_ZIP_FIRST_NAME = 30
 
 Format = Literal["tflite", "onnx", "npz"]
 
@@ -58,9 +59,11 @@ def format_of(content: bytes) -> Format:
         return "tflite"
     if content[:1] == _ONNX_TAG:
         return "onnx"
+    if content[:2] == b"PK" and b"/data.pkl" in content[:300]:
+        raise ModelError("it is a PyTorch checkpoint; export it to a model file first")
+    if content[1:4] == b"HDF" or content.startswith(b"metadata.json", _ZIP_FIRST_NAME):
+        raise ModelError("it is a Keras model; convert it with tf.lite.TFLiteConverter first")
     if content[:2] == b"PK":
-        if b"/data.pkl" in content[:300]:
-            raise ModelError("it is a PyTorch checkpoint; export it to a model file first")
         return "npz"
     raise ModelError("it is not a TFLite or ONNX model" if content else "it is empty")
 

@@ -40,7 +40,7 @@ def read_checkpoint(path: Path) -> dict[str, Array]:
 
     An adapted checkpoint keeps the network under `sharedNet` and its real head in `cls_fc`.
     """
-    with refusing(path, ModelError):
+    with refusing(path, ModelError, " Save a network of your own with torch.onnx.export."):
         try:
             with zipfile.ZipFile(path) as archive:
                 saved = _load(archive)

@@ -58,7 +58,7 @@ def load_pickle(path: Path) -> Any:
 
 
 @contextmanager
-def refusing(path: Path, kind: type[TapedgeError]) -> Iterator[None]:
+def refusing(path: Path, kind: type[TapedgeError], advice: str = "") -> Iterator[None]:
     """Words whatever a malformed pickle causes as one error."""
     try:
         yield
@@ -66,7 +66,7 @@ def refusing(path: Path, kind: type[TapedgeError]) -> Iterator[None]:
         raise kind(f"Cannot read {path}: {error.strerror or error}.") from error
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         cause = str(error)[:300] if type(error) is ValueError else "it is damaged"
-        raise kind(f"{path} is not a pickle that tapedge reads: {cause}.") from error
+        raise kind(f"{path} is not a pickle that tapedge reads: {cause}.{advice}") from error
 
 
 def parse(file: IO[bytes], size: int, allowed: re.Pattern[str]) -> Any:

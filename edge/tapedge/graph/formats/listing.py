@@ -21,6 +21,10 @@ _HEADS = {
     **dict.fromkeys(("SOFTMAX", "Softmax", "QLinearSoftmax"), "softmax"),
     **dict.fromkeys(("LOGISTIC", "Sigmoid", "QLinearSigmoid"), "sigmoid"),
 }
+_STATEFUL = {
+    *("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN", "SVDF"),
+    *("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM"),
+}
 KEEPS_VALUES = {
     *("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),
     *("QuantizeLinear", "DequantizeLinear", "Reshape", "Squeeze", "Unsqueeze", "Transpose"),
@@ -52,6 +56,7 @@ class Ends:
     """All that it takes to feed a file to a runtime and to understand the answer.
 
     head: "softmax" or "sigmoid", if that is the last thing computed.
+    stateful: it has a recurrent layer, whose state LiteRT carries over from one run to the next.
     """
 
     input_shape: tuple[int, ...]
@@ -59,6 +64,7 @@ class Ends:
     output_index: int
     output: Port
     head: str | None
+    stateful: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +124,8 @@ class Listing:
                 if last not in KEEPS_VALUES or not operator.inputs:
                     break
                 name = operator.inputs[0]
-        return Ends(self.input_shape, self.input, index, port, _HEADS.get(last))
+        stateful = any(operator.kind in _STATEFUL for operator in self.operators)
+        return Ends(self.input_shape, self.input, index, port, _HEADS.get(last), stateful)
 
 
 def require_counts(inputs: int, operators: int) -> None:

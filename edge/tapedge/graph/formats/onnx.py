@@ -35,10 +35,11 @@ class OnnxListing(Listing):
 def _load(content: bytes) -> onnx.ModelProto:
     """The whole model, once it is known to hold all its own weights."""
     model = _decode(content)
-    if any(map(uses_external_data, _tensors(model))):
+    for tensor in filter(uses_external_data, _tensors(model)):
+        name = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
         raise ModelError(
-            "its weights are in another file; put that beside it, under the model's name plus .data, "
-            "or export the model as one file"
+            f"its weights are in another file, {name[:80]!a}, which is read only if it lies beside the model "
+            "and has the model's name plus .data; keep both names as exported, or export it as one file"
         )
     return model
 
