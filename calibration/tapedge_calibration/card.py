@@ -10,7 +10,7 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.errors import DataError
 from tapedge.graph.card import Card, Guard, Thresholds
-from tapedge.inspection.judging.gates import FOLDS, TAP_TOLERANCE_DB, fit_gate, fit_limits, folds_of
+from tapedge.inspection.judging.gates import FOLDS, fit_gate, fit_limits, folds_of
 from tapedge.inspection.judging.guards import with_guards
 from tapedge.inspection.judging.judge import conclude
 from tapedge.inspection.judging.tally import USABLE_PASS_RATE, Tally, not_usable
@@ -24,6 +24,7 @@ HEADROOM = 3
 SOUND_GIVEN_UP = 0.01
 FALSE_CALLS = 0.05
 LEAST_EXAMPLES = 10
+TAP_TOLERANCE_DB = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def fit_card(
     thresholds = _fit_thresholds(draft, logits[usable], truth[usable], held_out.groups[usable], tested)
     card = draft.model_copy(update={"thresholds": thresholds})
     if isinstance(held_out, Described):
-        card, blind = _with_gates(card, held_out, card.classes)
+        card, blind = _with_gates(card, held_out, folds_of(held_out.groups), card.classes)
         judgements = map(decide, blind, scores, held_out.descriptors)
         if held_out.counted is not None:
             truth = np.where(held_out.counted, truth, -1)
@@ -106,27 +107,28 @@ def _learn_taps(card: Card, taps: TapSet) -> tuple[Card, list[Card], list[Qualit
         "limits": fit_limits(qualities),
         "sound_limits": fit_limits(list(compress(qualities, green)), for_green=True),
     }
-    card, others = with_guards(
-        card.model_copy(update=learnt), taps.windows, green & ~defects, defects, folds_of(taps.groups)
-    )
-    card, blind = _with_gates(card, examples, card.sound, others)
+    folds = folds_of(taps.groups)
+    if not np.ptp(folds[green]):  # One good panel cannot be left out, but its spots can.
+        folds[green] = folds_of(taps.spots[green])
+    card, others = with_guards(card.model_copy(update=learnt), taps.windows, green & ~defects, defects, folds)
+    card, blind = _with_gates(card, examples, folds, card.sound, others)
     return card, blind, qualities
 
 
 def _with_gates(
     card: Card,
     examples: Described,
+    folds: Array,
     gated: Sequence[str],
     guards: Sequence[tuple[Guard, ...]] = ((),) * FOLDS,
 ) -> tuple[Card, list[Card]]:
-    """The card, and for each example one whose gates and guards were fitted without the example's group.
+    """The card, and for each example one whose gates and guards were fitted without the example's fold.
 
     gated: the classes that get a gate of their own, where there are enough of them.
     """
-    folds, truth = folds_of(examples.groups), targets_of(examples.labels, card.classes)
-    if (
-        card.kind == "images"
-    ):  # No guard stands behind their gates, and one odd specimen would open them wide.
+    truth = targets_of(examples.labels, card.classes)
+    if card.kind == "images":
+        # No guard stands behind their gates, and one odd specimen would open them wide.
         fit = partial(fit_gate, tolerance=0.1 * examples.descriptors.std(0), share=0.97, slack=1.0)
     else:
         fit = partial(fit_gate, tolerance=TAP_TOLERANCE_DB, share=0.99, slack=1.1)

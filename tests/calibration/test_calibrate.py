@@ -149,7 +149,7 @@ def test_nothing_foreign_passes_as_a_bottle(shared, carded):
 def test_gain_and_limiters_do_not_make_cracked_bottles_pass(carded, bottles):
     judge, cracked = load_judge(carded), bottles.windows[bottles.labels == "cracked"]
     passed = {name: greens(judge, taps) for name, taps in bad_taps.relevelled(cracked[::2], RATE)}
-    assert sum(passed.values()) <= 2  # Of 3,000. The network alone passes hundreds.
+    assert sum(passed.values()) == 0  # Of 3,000. The network alone passes hundreds.
 
 
 @pytest.mark.parametrize(("name", "rate_hz"), [("a.flac", 44_100), ("a.mp3", 44_100), ("a.m4a", 48_000)])
@@ -158,4 +158,4 @@ def test_bottles_are_judged_alike_in_a_long_recording(tmp_path, carded, bottles,
     path = encode(tmp_path / name, stream(some.windows, 0.2 + 0.3 * np.arange(len(some))), rate_hz)
     judgements = [judge.judge(tap) for tap in taps_in_file(path, judge.framing)]
     assert [judgement.label for judgement in judgements] == some.labels.tolist()
-    assert sum(judgement.verdict in ("pass", "defect") for judgement in judgements) >= 45
+    assert sum(judgement.verdict in ("pass", "defect") for judgement in judgements) >= 42

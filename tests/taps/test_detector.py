@@ -52,6 +52,12 @@ def test_a_live_tap_comes_with_its_last_sample():
     assert [tap.onset for tap in detector.feed(samples[last - 1 : last])] == [9600]
 
 
+def test_a_recordings_lone_tap_comes_once_no_louder_one_can_follow():
+    samples, detector = stream([SOUND], [0.2], 5.0), Detector(FRAMING, patient=True)
+    assert detector.feed(samples[: 4 * RATE]) == []
+    assert [tap.onset for tap in detector.feed(samples[4 * RATE :])] == [9600]
+
+
 def test_rebounds_belong_to_their_strike():
     bounces = [SOUND, 0.9 * SOUND, 0.5 * SOUND, SOUND]
     assert times_of(stream(bounces, [0.1, 0.24, 0.33, 0.7])) == [0.1, 0.7]

@@ -142,16 +142,16 @@ class Gate(Part):
 
 
 class Guard(Part):
-    """A linear test on a tap's details, which a green tap must pass."""
+    """A linear test on `evidence_of` a tap, which a green tap must pass."""
 
     against: Name
     weights: Matrix
     least: float
 
-    def stops(self, details: Array) -> bool:
-        if details.shape != self.weights.shape:
-            raise ModelError(f"The card's guards weigh {self.weights.size} features, not {details.size}.")
-        return not details @ self.weights >= self.least
+    def stops(self, evidence: Array) -> bool:
+        if evidence.shape != self.weights.shape:
+            raise ModelError(f"The card's guards weigh {self.weights.size} features, not {evidence.size}.")
+        return not evidence @ self.weights >= self.least
 
 
 class Limits(Part):
@@ -192,7 +192,7 @@ class Card(Stored):
 
     scaling, level: see `scale_windows`. recipe: whatever else the model's kind needs to make its input.
     gate and limits hold all that the model knows; a class with a gate of its own must also pass that one.
-    Green takes sound_limits and the guards too, which weigh a tap's details and then its guard_features.
+    Green takes sound_limits and the guards too.
     """
 
     kind: Literal["taps", "images", "reference"] = "taps"
@@ -213,7 +213,6 @@ class Card(Stored):
     limits: Limits = Field(default_factory=Limits)
     sound_limits: Limits = Field(default_factory=Limits)
     guards: tuple[Guard, ...] = ()
-    guard_features: str = ""
     measured: Measured | None = None
     notes: tuple[str, ...] = ()
 

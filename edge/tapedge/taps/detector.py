@@ -15,7 +15,15 @@ import numpy as np
 from tapedge.arrays import Array, Floats
 from tapedge.taps.audio import read_blocks
 from tapedge.taps.tap import Framing, Tap
-from tapedge.taps.window import ATTACK_S, BACKGROUND_S, cut, finite, is_one_window, onset_of
+from tapedge.taps.window import (
+    ATTACK_S,
+    BACKGROUND_S,
+    cut,
+    finite,
+    is_one_window,
+    mean_and_variance,
+    onset_of,
+)
 
 REBOUND_S = 0.25
 """In hand tapping, a hit this soon after a strike belongs to it."""
@@ -94,7 +102,8 @@ class Detector:
         self._samples = np.concatenate([self._span(oldest, self.position), block], dtype=np.float32)
         self.position += len(block)
         self._find_rises()
-        return self._advance(self.position)
+        taps = self._advance(self.position)
+        return taps + self._release((self.position - self._wait) / self.framing.rate_hz - FAINT_S)
 
     def flush(self) -> list[Tap]:
         """The taps that are still owed where the stream ends."""
@@ -162,7 +171,7 @@ class Detector:
             if hit.rebound or (self._patient and not self._dies_away(hit)):
                 continue
             tap = self._cut(hit)
-            power = float(finite(tap.window).var())
+            power = mean_and_variance(finite(tap.window))[1]
             recent = [earlier for time_s, earlier in self._heard if tap.time_s - time_s < FAINT_S]
             if power < FAINT * min(recent, default=0):
                 continue

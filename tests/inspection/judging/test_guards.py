@@ -1,15 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from support.recordings import RATE, WHOLE, knock
+from support.recordings import RATE, WHOLE, knock, knocks
 from tapedge.errors import ModelError
 from tapedge.graph.card import Card, Guard
 from tapedge.inspection.judging.gates import folds_of
 from tapedge.inspection.judging.guards import with_guards
-from tapedge.inspection.judging.judge import Judge
+from tapedge.inspection.judging.judge import Judge, flaw_of
 from tapedge.inspection.judging.reference import fit_reference
 from tapedge.taps.dataset import load_taps
-from tapedge.taps.quality import flaw_of, measure
+from tapedge.taps.quality import measure
 from tapedge.taps.tap import Tap
 from tapedge_bench.verdicts import bad_taps
 from tapedge_calibration.card import fit_card
@@ -51,14 +53,27 @@ def test_a_faint_resonance_that_moved_stops_a_spoilt_defect():
     assert None not in flaws(card, spoilt(taps(20, 8900)))
 
 
-def test_a_card_says_what_its_guards_weigh():
-    window = knock(np.random.default_rng(0))
-    guard = Guard(against="x", weights=np.zeros_like(measure(Tap(window), WHOLE).details), least=1)
-    card = DRAFT.model_copy(update={"guards": (guard,)})
-    assert flaws(card, [window]) == ["it could be x"]
-    for features, message in (("modes-1", "guards weigh"), ("modes-9", "update")):
-        with pytest.raises(ModelError, match=message):
-            flaws(card.model_copy(update={"guard_features": features}), [window])
+def test_guards_of_another_size_are_refused():
+    card = DRAFT.model_copy(update={"guards": (Guard(against="x", weights=np.zeros(3), least=1),)})
+    with pytest.raises(ModelError, match="guards weigh 3 features"):
+        flaws(card, [knock(np.random.default_rng(0))])
+
+
+def test_a_hum_that_only_the_sound_taps_had_is_no_evidence():
+    taps, hum = knocks(80, ["sound"]), np.float32(0.005 * np.sin(2 * np.pi * 50 * TIME))
+    is_sound = np.arange(80) < 40
+    windows = taps.windows + hum * is_sound[:, None]
+    card, _ = with_guards(DRAFT, windows, is_sound, ~is_sound, folds_of(taps.spots), strict=True)
+    new = knocks(60, ["sound"], seed=1).windows
+    quiet, humming = (flaws(card, each).count(None) for each in (new, new + hum))
+    assert abs(humming - quiet) <= 3
+
+
+def test_one_sound_and_one_cracked_specimen_are_enough_for_guards():
+    taps = knocks(30)
+    taps = replace(taps, specimens=taps.labels)
+    card = fit_card(DRAFT, 9 * np.eye(2)[taps.targets(DRAFT.classes)], taps, "made up")
+    assert len(card.guards) == 5 and "sound" in card.class_gates
 
 
 def test_no_spoilt_cracked_bottle_passes_though_the_model_calls_it_sound(bottles):
@@ -70,10 +85,9 @@ def test_no_spoilt_cracked_bottle_passes_though_the_model_calls_it_sound(bottles
     assert all(judge.judge(Tap(each)).verdict != "pass" for each in np.float32(spoilt(cracked.windows[400:])))
 
 
-def test_known_defects_teach_a_references_guards(bottles):
+def test_a_tested_reference_passes_hardly_a_cracked_bottle_however_spoilt(bottles):
     sound, cracked = bottles
-    untested = fit_reference("bottles", sound[:20])
-    tested = untested.with_defects(cracked[:20])
-    before, after = (flaws(each.card, cracked.windows[400:]).count(None) for each in (untested, tested))
-    assert after < before / 5
-    assert flaws(tested.card, sound.windows[400:]).count(None) >= 120
+    judge = fit_reference("bottles", sound[:20], cracked[:20]).judge()
+    assert sum(judge.judge(tap).verdict == "pass" for tap in sound[400:]) >= 80
+    verdicts = [judge.judge(Tap(each)).verdict for each in np.float32(spoilt(cracked.windows[400:]))]
+    assert verdicts.count("pass") <= 0.005 * len(verdicts)

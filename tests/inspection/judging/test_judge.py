@@ -5,8 +5,8 @@ import pytest
 
 from support.recordings import WHOLE, knock, knocks
 from tapedge.graph.card import Card, Equipment
-from tapedge.inspection.judging.judge import Judge
-from tapedge.taps.quality import tap_fault
+from tapedge.inspection.judging.judge import Judge, conclude
+from tapedge.taps.quality import measure, tap_fault
 from tapedge.taps.tap import Tap
 from tapedge_calibration.card import fit_card
 
@@ -54,6 +54,14 @@ def test_bad_taps_are_never_green(card, tap, verdict, reason):
     judgement = credulous(card).judge(tap)
     assert judgement.verdict == verdict
     assert any(words in judgement.reason for words in reason.split("|"))
+
+
+@pytest.mark.parametrize(("over_db", "verdict"), [(2, "defect"), (4, "retap")])
+def test_only_a_clear_second_hit_withholds_red_but_any_withholds_green(card, over_db, verdict):
+    for label, expected in (("cracked", verdict), ("sound", "retap")):
+        tap = Tap(knock(np.random.default_rng(5), label))
+        quality = replace(measure(tap, WHOLE), bursts_db=card.limits.bursts_db + over_db)
+        assert conclude(card, tap, quality, 9.0 * (np.array(card.classes) == label)).verdict == expected
 
 
 def test_some_faults_need_no_model():

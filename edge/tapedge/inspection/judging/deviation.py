@@ -1,4 +1,4 @@
-"""How far a tap lies from a few known good ones. Two views of it are compared, and the worse one counts."""
+"""How far a tap lies from a few known good ones: how unlike theirs its spectrum is, and how much duller."""
 
 from collections.abc import Sequence
 
@@ -6,39 +6,39 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.graph.card import Gate
-from tapedge.inspection.judging.gates import TAP_TOLERANCE_DB, fit_gates, scaled
-from tapedge.taps.spectrum import band_levels, decay_levels
-from tapedge.taps.tap import Framing
+from tapedge.inspection.judging.gates import scaled, whitened
 
-RESONANCE_BANDS = 200
-RESONANCE_NEIGHBOURS = 10
-VIEW_WEIGHTS = (1.0, 0.9)
+TOLERANCE_DB = 1.0
+DULLNESS_WEIGHT = 0.3
+"""Per standard deviation, where the spectrum of a typical good tap counts 1."""
 SOUND_SHARE = 0.95
-
-_SMOOTH = np.abs(np.arange(RESONANCE_BANDS)[:, None] - np.arange(RESONANCE_BANDS)) <= RESONANCE_NEIGHBOURS
-_SHARPEN = (np.eye(RESONANCE_BANDS) - _SMOOTH / _SMOOTH.sum(0)).astype(np.float32)
+LEAST_LIMIT = 1.25
 
 
-def views_of(windows: Array, framing: Framing) -> tuple[Array, Array]:
-    """For (..., length): how broad bands die away, which shows damping, and where the resonances lie."""
-    decay = decay_levels(windows[..., framing.sound], framing.rate_hz)
-    fine = band_levels(windows, framing.rate_hz, RESONANCE_BANDS)
-    return decay, np.maximum(fine, fine.max(-1, keepdims=True) - 40) @ _SHARPEN
-
-
-def fit_views(views: Sequence[Array], folds: Array) -> tuple[Gate, ...]:
-    """A gate for each view, scaled so that a deviation of 1 is the limit."""
-    gates, distances = [], []
-    for view, weight in zip(views, VIEW_WEIGHTS, strict=True):
-        gate, _, held_out = fit_gates(view, folds, TAP_TOLERANCE_DB)
-        typical = max(float(np.median(held_out)), 1.0) / weight
-        gates.append(scaled(gate, typical))
-        distances.append(held_out / typical)
-    limit = max(float(np.quantile(np.max(distances, 0), SOUND_SHARE)), 1.2)
-    return tuple(scaled(gate, limit) for gate in gates)
+def fit_views(views: Sequence[Array], folds: Array) -> tuple[Gate, Gate]:
+    """A gate for each of `views_of`, scaled so that a deviation of 1 is the limit."""
+    held_out = np.zeros((2, len(folds)))
+    for fold in np.unique(folds):
+        out = folds == fold
+        held_out[:, out] = _distances(_gates(*(view[~out] for view in views)), [view[out] for view in views])
+    units = np.array([max(np.median(held_out[0]), 1), 1 / DULLNESS_WEIGHT])
+    limit = max(np.quantile((1 / units) @ held_out, SOUND_SHARE), LEAST_LIMIT)
+    spectrum, decay = _gates(*views)
+    return scaled(spectrum, limit * units[0]), scaled(decay, limit * units[1])
 
 
 def deviation_of(gates: Sequence[Gate], views: Sequence[Array]) -> Array:
     """(...,)"""
-    deviation: Array = np.maximum(*(gate.distance(view) for gate, view in zip(gates, views, strict=True)))
+    unlikeness, dullness = _distances(gates, views)
+    deviation: Array = unlikeness + dullness
     return deviation
+
+
+def _gates(spectra: Array, decays: Array) -> tuple[Gate, Gate]:
+    spread = np.sqrt((decays.var(0) + TOLERANCE_DB**2) * decays.shape[1])
+    return whitened(spectra, TOLERANCE_DB), Gate(mean=decays.mean(0), whitening=np.diag(1 / spread))
+
+
+def _distances(gates: Sequence[Gate], views: Sequence[Array]) -> tuple[Array, Array]:
+    """Of the decay, only levels under the usual count: a crack or a loose skin takes sound away."""
+    return gates[0].distance(views[0]), gates[1].distance(np.minimum(views[1], gates[1].mean))

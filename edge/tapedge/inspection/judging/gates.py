@@ -9,7 +9,6 @@ from tapedge.graph.card import Gate, Limits
 from tapedge.taps.quality import Quality
 
 FOLDS = 5
-TAP_TOLERANCE_DB = 0.5
 JUDGED_NOISE_DB, GREEN_NOISE_DB = -16, -28
 """This much noise is allowed whatever the calibration taps had, which pre-cut ones do not show."""
 
@@ -20,28 +19,17 @@ def folds_of(groups: Array) -> Array:
     return (numbers if numbers.any() else np.arange(len(numbers))) % FOLDS
 
 
-def fit_gates(descriptors: Array, folds: Array, tolerance: Array | float) -> tuple[Gate, list[Gate], Array]:
-    """Unscaled gates of all examples and of all but each fold, and each example's held-out distance.
-
-    `tolerance`, in the descriptors' units, is added to each one's spread.
-    """
-    gate = _whitened(descriptors, tolerance)
-    others = [
-        _whitened(descriptors[rest], tolerance) if (rest := folds != fold).any() and not rest.all() else gate
-        for fold in range(FOLDS)
-    ]
-    distances = np.zeros(len(descriptors))
-    for fold, other in enumerate(others):
-        distances[folds == fold] = other.distance(descriptors[folds == fold])
-    return gate, others, distances
-
-
 def fit_gate(
     descriptors: Array, folds: Array, tolerance: Array | float, share: float, slack: float
 ) -> tuple[Gate, list[Gate]]:
-    """The same gates, scaled so that 1 is `slack` times the distance of `share` of the held-out examples."""
-    gate, others, distances = fit_gates(descriptors, folds, tolerance)
-    limit = max(slack * float(np.quantile(distances, share)), 1.0)
+    """Of all examples, and of all but each fold. 1 is `slack` times what `share` of the held-out reach."""
+    gate = whitened(descriptors, tolerance)
+    others = [
+        whitened(descriptors[rest], tolerance) if (rest := folds != fold).any() and not rest.all() else gate
+        for fold in range(FOLDS)
+    ]
+    held_out = [other.distance(descriptors[folds == fold]) for fold, other in enumerate(others)]
+    limit = max(slack * float(np.quantile(np.concatenate(held_out), share)), 1.0)
     return scaled(gate, limit), [scaled(other, limit) for other in others]
 
 
@@ -49,8 +37,11 @@ def scaled(gate: Gate, limit: float) -> Gate:
     return Gate(mean=gate.mean, whitening=gate.whitening / np.float32(limit))
 
 
-def _whitened(descriptors: Array, tolerance: Array | float) -> Gate:
-    """A Mahalanobis distance, shrunk towards independent features the fewer the examples are."""
+def whitened(descriptors: Array, tolerance: Array | float) -> Gate:
+    """A Mahalanobis distance, shrunk towards independent features the fewer the examples are.
+
+    `tolerance`, in the descriptors' units, is added to each one's spread.
+    """
     count, width = descriptors.shape
     mean = descriptors.mean(0, dtype=np.float64)
     covariance = (descriptors - mean).T @ (descriptors - mean) / max(count - 1, 1)

@@ -14,16 +14,14 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.graph.card import Card, Guard
 from tapedge.inspection.judging import spoilers
+from tapedge.inspection.judging.evidence import evidence_of
 from tapedge.inspection.judging.gates import FOLDS
-from tapedge.taps.quality import evidence_of, measure
-from tapedge.taps.tap import Tap
+from tapedge.taps.quality import excitation
 
-FEATURES = "modes-1"
-"""Where a part rings, and how sharply: neither a limiter nor a rumble moves that."""
 MOST_TAPS = 600
 LEAST_COPIES = 120
-LEAST_LOST = 0.002
-"""The share of held-out sound taps that any guard may stop."""
+LEAST_LOST, MOST_LOST, STRICT_LOST = 0.002, 0.02, 0.15
+"""The shares of held-out sound taps that any guard may stop, one that does its job, and a strict one."""
 HEADROOM = 2.0
 """Over the best-sounding spoilt tap, in standard deviations of the sound ones."""
 ROOM = 15
@@ -41,13 +39,13 @@ class _Examples(NamedTuple):
 
 
 def with_guards(
-    card: Card, windows: Array, is_sound: Array, is_defect: Array, folds: Array, most_lost: float = 0.02
+    card: Card, windows: Array, is_sound: Array, is_defect: Array, folds: Array, strict: bool = False
 ) -> tuple[Card, list[tuple[Guard, ...]]]:
     """The card, and for each fold the guards fitted without it. The arrays have an entry a tap.
 
-    most_lost: the share of held-out sound taps that a guard may stop in order to stop all that is spoilt.
+    strict: no trained model stands before them, so they must stop defects by themselves.
     """
-    rng, card = np.random.default_rng(0), card.model_copy(update={"guard_features": FEATURES, "guards": ()})
+    rng, card = np.random.default_rng(0), card.model_copy(update={"guards": ()})
     sound, defects = _sample(is_sound, rng), _sample(is_defect, rng)
     if len(np.unique(folds[sound])) < 2:
         return card, [()] * FOLDS
@@ -60,7 +58,7 @@ def with_guards(
         ("a defect heard in noise", defects, spoilers.in_noise),
         ("two hits", sound, spoilers.hit_twice),
     ]
-    threshold = partial(_threshold, most_lost=most_lost, distinct=len(set(sound)))
+    threshold = partial(_threshold, distinct=len(set(sound)), strict=strict)
     found = [
         _fit_guard(
             name, good, _examples(card, spoil(windows[rows], card.framing, rng), folds[rows]), threshold
@@ -79,10 +77,8 @@ def _sample(mask: Array, rng: np.random.Generator) -> Array:
 
 
 def _examples(card: Card, windows: Array, folds: Array) -> _Examples:
-    qualities = [measure(Tap(window), card.framing) for window in windows.astype(np.float32)]
-    heard = [quality is not None for quality in qualities]
-    details = np.array([quality.details for quality in qualities if quality])
-    return _Examples(evidence_of(windows[heard], details, card), folds[heard])
+    bursts_db = np.array([excitation(window, card.framing)[0] for window in windows])
+    return _Examples(evidence_of(windows, bursts_db, card.framing), folds)
 
 
 def _fit_guard(
@@ -111,9 +107,11 @@ def _discriminant(good: Array, bad: Array) -> tuple[Array, float]:
     return weights, float(weights @ bad.mean(0))
 
 
-def _threshold(sound: Array, spoilt: Array, most_lost: float, distinct: int) -> float:
+def _threshold(sound: Array, spoilt: Array, distinct: int, strict: bool) -> float:
     """Above all that is spoilt, as far as the sound taps allow."""
-    loose, tight = np.quantile(sound, [LEAST_LOST, most_lost]) - sound.std() * ROOM / distinct
-    if np.mean(spoilt > tight) >= 0.1:  # It cannot do its job, so it should cost little.
+    loose, tight = np.quantile(sound, [LEAST_LOST, MOST_LOST]) - sound.std() * ROOM / distinct
+    if strict:
+        tight = np.quantile(sound, STRICT_LOST)
+    elif np.mean(spoilt > tight) >= 0.1:  # It cannot do its job, so it should cost little.
         return float(loose)
     return float(min(tight, max(spoilt.max() + HEADROOM * sound.std(), (loose + spoilt.max()) / 2)))

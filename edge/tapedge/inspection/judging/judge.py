@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -12,10 +12,11 @@ from tapedge.arrays import Array, Floats
 from tapedge.engine.kelm import Kelm
 from tapedge.engine.model import Model, load_model
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card, Equipment, Outputs
+from tapedge.graph.card import BURSTS, Card, Equipment, Outputs
 from tapedge.graph.card_file import read_card
-from tapedge.inspection.judging.verdict import GREEN, Judgement, decide, decide_spot
-from tapedge.taps.quality import Quality, fault_of, flaw_of, measure
+from tapedge.inspection.judging.evidence import evidence_of
+from tapedge.inspection.judging.verdict import GREEN, Judgement, Verdict, decide, decide_spot
+from tapedge.taps.quality import Quality, fault_of, measure
 from tapedge.taps.tap import LENGTHS, Framing, Tap, scale_windows
 from tapedge.taps.tapset import MAX_CLASSES
 
@@ -23,6 +24,8 @@ Scorer = Callable[[Floats], Array]
 """A model's scores for one window as it was recorded."""
 
 CHECK_TAPS = 3
+RED_SLACK_DB = 3.0
+"""A defect may echo or rattle, so it takes a second hit this far past the limit to withhold red."""
 MAX_REHEARSAL_S = 0.002
 SLOW_REHEARSALS = 8
 
@@ -63,6 +66,7 @@ class Judge:
         if self._slow_rehearsals < SLOW_REHEARSALS:
             start = time.thread_time()
             self.judge(self._stand_in)
+            _suspicion(self.card, self._stand_in.window, np.zeros(BURSTS))  # Noise never gets this far.
             slow = time.thread_time() - start > MAX_REHEARSAL_S
             self._slow_rehearsals = self._slow_rehearsals + 1 if slow else 0
 
@@ -80,9 +84,11 @@ class Judge:
     def check(self, taps: Sequence[Tap]) -> Check:
         """Two in three taps on a good spot must sound good. Success lifts a mismatch; failure sets one."""
         card = self.card
-        if card.thresholds:  # The margin that keeps defects from passing is no measure of drift.
+        if (
+            card.thresholds
+        ):  # The margin and the guards that keep defects from passing are no measure of drift.
             plain = card.thresholds.model_copy(update={"pass_margin": card.thresholds.defect_margin})
-            card = card.model_copy(update={"thresholds": plain})
+            card = card.model_copy(update={"thresholds": plain, "guards": ()})
         judgements = [conclude(card, tap, measure(tap, self.framing), self.scores(tap)) for tap in taps]
         deviations = [judgement.deviation for judgement in judgements if judgement.deviation is not None]
         others = [judgement for judgement in judgements if judgement.verdict not in GREEN]
@@ -97,16 +103,30 @@ class Judge:
 def conclude(
     card: Card, tap: Tap, quality: Quality | None, scores: Array, bar: str | None = None
 ) -> Judgement:
-    """Gathers what speaks against a tap, for `decide`."""
+    """`decide`, told what speaks against the tap. Its verdict can only turn amber after that."""
+    descriptor = quality.descriptor if quality else None
     foreign = card.simulated and not tap.simulated
-    return decide(
-        card,
-        scores,
-        quality.descriptor if quality else None,
-        fault=fault_of(tap, quality, card.limits),
-        doubt="it knows only simulated taps, and this one is real" if foreign else None,
-        bar=bar or flaw_of(tap, quality, card),
+    doubt = "it knows only simulated taps, and this one is real" if foreign else None
+    judgement = decide(
+        card, scores, descriptor, fault_of(tap, quality, card.limits, RED_SLACK_DB), doubt, bar
     )
+    if judgement.verdict != Verdict.DEFECT and (fault := fault_of(tap, quality, card.limits)):
+        return replace(judgement, verdict=Verdict.RETAP, reason=fault)
+    if judgement.verdict in GREEN and (flaw := flaw_of(tap, quality, card)):
+        return replace(judgement, verdict=Verdict.UNSURE, reason=flaw)
+    return judgement
+
+
+def flaw_of(tap: Tap, quality: Quality | None, card: Card) -> str | None:
+    """Why the tap cannot be green, though it may be red."""
+    if (fault := fault_of(tap, quality, card.sound_limits)) or quality is None:
+        return fault
+    return _suspicion(card, tap.window, quality.bursts_db)
+
+
+def _suspicion(card: Card, window: Floats, bursts_db: Array) -> str | None:
+    evidence = evidence_of(window, bursts_db, card.framing)
+    return next((f"it could be {guard.against}" for guard in card.guards if guard.stops(evidence)), None)
 
 
 def load_judge(path: Path, backend: str = "auto", equipment: Equipment | None = None) -> Judge:

@@ -1,6 +1,8 @@
 """A reference: about 20 taps on known good spots, against which later taps are compared with no training."""
 
+import os
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Self
@@ -13,12 +15,13 @@ from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError, ModelError
 from tapedge.files import write_atomically
 from tapedge.graph.card import Card, Equipment, Gate, Guard, Matrix, Stored, Thresholds
-from tapedge.inspection.judging.deviation import deviation_of, fit_views, views_of
+from tapedge.inspection.judging.deviation import deviation_of, fit_views
+from tapedge.inspection.judging.evidence import views_of
 from tapedge.inspection.judging.gates import FOLDS, fit_limits, folds_of
 from tapedge.inspection.judging.guards import MOST_TAPS, with_guards
 from tapedge.inspection.judging.judge import Judge, conclude
 from tapedge.inspection.judging.tally import Tally
-from tapedge.inspection.judging.verdict import Judgement
+from tapedge.inspection.judging.verdict import GREEN, Judgement
 from tapedge.taps.quality import measure, measure_all
 from tapedge.taps.tap import Framing, Tap
 from tapedge.taps.tapset import TapSet
@@ -27,8 +30,7 @@ REFERENCE_FRAMING = Framing()
 LEAST_SPOTS = 3
 LEAST_TAPS = 9
 LEAST_DEFECT_TAPS = 5
-GUARDS_COST = 0.15
-"""The share of good taps that a guard may stop: more than a model's, as more defects get this far."""
+GOOD_KEPT = 0.8
 MAX_BYTES = 16 << 20
 
 
@@ -62,7 +64,10 @@ class Reference(Stored):
         return path_of(self.name)
 
     def save(self) -> None:
+        """It becomes the newest, even where the clock has stepped back, as a Pi's does after a power cut."""
+        times = [path.stat().st_mtime + 2 for path in _folder().glob("*.json")]  # FAT keeps even seconds.
         write_atomically(self.path, self.to_json())
+        os.utime(self.path, (newest := max([time.time(), *times]), newest))
 
     def deviations(self, windows: Floats) -> Array:
         """(...,) for (..., length); 1 is the limit for good taps."""
@@ -88,15 +93,15 @@ class Reference(Stored):
         is_good = np.arange(len(self.good) + len(taps)) < len(self.good)
         windows = np.concatenate([self.windows, taps.windows])
         card, guards = with_guards(
-            self.card, windows, is_good, ~is_good, np.r_[self.folds, folds], GUARDS_COST
+            self.card, windows, is_good, ~is_good, np.r_[self.folds, folds], strict=True
         )
-        card = self._tested_on(card, defects)
+        held_out = [(guards[fold], *rest) for fold, *rest in zip(folds, taps.windows, defects, strict=True)]
+        slipped = np.array([_judged(card, *each).verdict in GREEN for each in held_out])
+        card = self._tested_on(card, defects, slipped)
         tally = self._tally(card, guards)
-        for fold in np.unique(folds):
-            out = folds == fold
-            blind = self._tested_on(card, defects[~out])
-            for window, deviation in zip(taps.windows[out], defects[out], strict=True):
-                tally.add(1, _judged(blind, guards[fold], window, deviation))
+        for fold, each in zip(folds, held_out, strict=True):
+            rest = folds != fold
+            tally.add(1, _judged(self._tested_on(card, defects[rest], slipped[rest]), *each))
         spots = len(set(taps.spots.tolist()))
         validation = "leaving spots out" + ("" if spots > 1 else "; a single defect spot flatters")
         return self.model_copy(update={"card": tally.recorded_in(card, validation)})
@@ -108,11 +113,12 @@ class Reference(Stored):
             tally.add(0, _judged(card, guards[fold], window, deviation))
         return tally
 
-    def _tested_on(self, card: Card, defects: Array) -> Card:
-        """Below every defect. The next may lie lower still, so lower yet while most good taps still pass."""
+    def _tested_on(self, card: Card, defects: Array, slipped: Array) -> Card:
+        """Below every defect that slipped past the guards, and lower yet while most good taps still pass."""
         logs = np.log(defects + 1e-9)
         likely_lowest = np.exp(np.median(logs) - 2.33 * logs.std() * (1 + 4 / len(logs)))
-        limit = min(1, 0.98 * defects.min(), max(likely_lowest, np.quantile(self.good, 0.75)))
+        below = (0.98 * defects[slipped]).min(initial=1)
+        limit = min(below, max(likely_lowest, np.quantile(self.good, GOOD_KEPT)))
         thresholds = Thresholds(pass_margin=-float(limit), defect_margin=-1, tested=True)
         return card.model_copy(update={"thresholds": thresholds, "notes": ()})
 
