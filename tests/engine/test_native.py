@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from llvmlite import ir
 
 from support.compiled import check, without
-from support.random_graphs import ENGINE_KINDS, Builder, graphs, random_graph
+from support.random_graphs import Builder, graphs, random_graph
 from tapedge.engine.compiler.build import build, write_module
 from tapedge.engine.compiler.code import F32, Code
 from tapedge.engine.compiler.jit import machine_code
@@ -25,13 +25,13 @@ from tapedge.graph.form import Graph, Quant, Tensor, Window
 
 
 @settings(max_examples=150)
-@given(graphs(True, ENGINE_KINDS))
+@given(graphs(int8=True))
 def test_int8_graphs_equal_the_interpreter(case):
     check(*case)
 
 
 @settings(max_examples=60)
-@given(graphs(False, ENGINE_KINDS))
+@given(graphs(int8=False))
 def test_float_graphs_match_the_interpreter(case):
     check(*case)
 

@@ -42,14 +42,15 @@ def one_layer(weights, length):
     return Graph(x, (first, middle, last), last.output)
 
 
-@settings(max_examples=50)
+@settings(max_examples=70)
 @given(st.integers(0, 2**32), st.booleans(), st.sampled_from([2, 4]), st.sampled_from([host(), SIXTEEN_BITS]))
-def test_any_width_padding_and_length(seed, int8, run, target):
+def test_any_width_stride_padding_and_length(seed, int8, run, target):
     rng = np.random.default_rng(seed)
     width = int(rng.choice([3, 3, 4, 5, 6, 7, 13, 40]))
     builder = Builder(rng, int8, (int(rng.integers(2, 30)), width + int(rng.choice([0, 1, 2, 29, 61, 700]))))
     builder.pick(builder.affine, builder.affine, builder.curve, lambda: None)()
-    builder.conv(None, 1, Window(width, pad=tuple(rng.integers(0, width, 2).tolist())))
+    stride = int(rng.choice([1, 1, max((width - 1) // 2, 1), max(width // 6, 1)]))
+    builder.conv(None, 1, Window(width, stride, pad=tuple(rng.integers(0, width, 2).tolist())))
     with pytest.MonkeyPatch.context() as patch:
         force(patch, run)
         assert int8 or uses_winograd(builder.finish(), target)

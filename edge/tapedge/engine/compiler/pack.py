@@ -11,7 +11,9 @@ from tapedge.engine.compiler.plan import LINE_BYTES, Address, Plan, Rows, View, 
 from tapedge.engine.compiler.stage import Constants, Stage
 from tapedge.engine.compiler.target import Target
 
-MAX_SHUFFLED_STRIDE = 4
+SMALL_STRIDE = 4
+MAX_SHUFFLED_STEP = 16
+"""Samples up to this many bytes apart are picked from whole vectors, and not loaded one by one."""
 
 
 def lanes_for(length: int, most: int) -> int:
@@ -24,7 +26,7 @@ def load_strided(row: Pointer, element: Element, lanes: int, step: int) -> Value
     stride = step // element.itemsize
     if not stride:
         return row.load(element, 1).tile(lanes)
-    if stride <= MAX_SHUFFLED_STRIDE and lanes > 1:
+    if step <= MAX_SHUFFLED_STEP and lanes > 1:
         return row.load(element, lanes * stride).pick(range(0, lanes * stride, stride))
     return join([(row + lane * step).load(element, 1) for lane in range(lanes)])
 
@@ -139,8 +141,8 @@ class Packer:
 
 
 def _most_lanes(target: Target, view: View, element: Element, group: int) -> int:
-    if view.step > MAX_SHUFFLED_STRIDE * view.element.itemsize:
-        return 8
+    if view.step > SMALL_STRIDE * view.element.itemsize:
+        return 16 if view.step <= MAX_SHUFFLED_STEP else 8
     # Two vectors at least, so that a core that runs in order has other work while it waits.
     return max(target.vector_bytes, 32) if group == 1 and element != F32 else 16
 

@@ -7,7 +7,7 @@ from math import gcd
 
 from tapedge.engine.compiler.dots import Dot
 from tapedge.engine.compiler.multiply import SUMS_IN_FLIGHT, Tile
-from tapedge.engine.compiler.pack import MAX_SHUFFLED_STRIDE
+from tapedge.engine.compiler.pack import SMALL_STRIDE
 from tapedge.engine.compiler.plan import round_up
 from tapedge.engine.compiler.target import Target
 from tapedge.graph.form import Window
@@ -67,7 +67,7 @@ def choose_schedule(
         block = _block(strips * dot.word_bytes, (rounds - 1) * hop, tile)
         packed = length + -(-length // block) * (rounds - 1) * hop
         vector_cycles = dot.cycles * (
-            8 if window.stride == 1 else 14 if window.stride <= MAX_SHUFFLED_STRIDE else 80
+            8 if window.stride == 1 else 14 if window.stride <= SMALL_STRIDE else 80
         )
         # Copies that begin at different taps cannot share their padding, so it takes a pass of its own.
         extra = inputs / dot.group / 2 if fold > 1 else 0

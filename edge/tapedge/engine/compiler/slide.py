@@ -20,7 +20,7 @@ from tapedge.engine.compiler.code import (
     join,
 )
 from tapedge.engine.compiler.dots import Dot, choose_dot
-from tapedge.engine.compiler.pack import MAX_SHUFFLED_STRIDE, copy, lanes_for, load_strided
+from tapedge.engine.compiler.pack import SMALL_STRIDE, copy, lanes_for, load_strided
 from tapedge.engine.compiler.plan import Address, Plan, View, pad_to, round_up
 from tapedge.engine.compiler.stage import Constants, Stage
 from tapedge.graph.form import Window
@@ -146,7 +146,7 @@ class Weighted:
 
     def _words(self, first: Pointer, lanes: int) -> Value:
         window, taps = self.window, range(self.group)
-        if self.group > 1 and window.dilation == 1 and window.stride <= MAX_SHUFFLED_STRIDE:
+        if self.group > 1 and window.dilation == 1 and window.stride <= SMALL_STRIDE:
             order = [lane * window.stride + tap for lane in range(lanes) for tap in taps]
             x = first.load(I8, 1 << max(order).bit_length()).pick(order)
         else:
@@ -224,7 +224,7 @@ def _padded(plan: Plan, view: View, window: Window, fill: float) -> tuple[View, 
 
 
 def _across(plan: Plan, view: View, window: Window, length: int, largest: bool) -> Across | None:
-    if window.width <= 4 or (length > 1 and window.stride <= MAX_SHUFFLED_STRIDE):
+    if window.width <= 4 or (length > 1 and window.stride <= SMALL_STRIDE):
         return None
     lanes = lanes_for(window.width + 1, plan.target.vector_bytes * (2 if largest else 1)) // 2
     return Across(view.element, window, lanes, largest)
