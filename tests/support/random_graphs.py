@@ -12,7 +12,6 @@ KINDS = (
     "conv conv conv depthwise affine affine max average add concat pad slice reshape transpose softmax "
     "curve curve product"
 )
-ENGINE_KINDS = KINDS
 CHANNELS = [1, 1, 2, 3, 4, 5, 6, 7, 12, 17, 33, 70]
 LENGTHS = [1, 2, 3, 7, 8, 15, 16, 17, 18, 33, 56, 64, 100, 170, 257, 700, 2100]
 
@@ -162,8 +161,8 @@ def random_graph(seed, int8, kinds=None):
     return builder.finish(), builder.inputs
 
 
-def graphs(int8, kinds=KINDS):
-    kinds = st.lists(st.sampled_from(kinds.split()), min_size=1, max_size=6)
+def graphs(int8):
+    kinds = st.lists(st.sampled_from(KINDS.split()), min_size=1, max_size=6)
     return st.builds(random_graph, st.integers(0, 2**32), st.just(int8), kinds)
 
 
