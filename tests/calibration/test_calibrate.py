@@ -8,9 +8,10 @@ from support.recordings import RATE, encode, knocks, listener, stream, write_tab
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging import evaluation
 from tapedge.inspection.judging.judge import load_judge
-from tapedge.taps.audio import audio_files, write_wav
+from tapedge.taps.audio import write_wav
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.detector import taps_in_file
+from tapedge.taps.table import AUDIO_SUFFIXES, files_named
 from tapedge.taps.tap import Tap
 from tapedge_bench.verdicts import bad_taps
 from tapedge_bench.verdicts.never_green import greens
@@ -119,6 +120,14 @@ def test_evaluate_judges_the_rest_and_names_what_it_could_not(cli, tmp_path, dat
     assert code == 1 and "3 taps" in text and "row 2" in error
 
 
+def test_evaluate_keeps_long_class_names_whole(cli, tmp_path, model):
+    name, out = "a-large-disbond-between-the-bottom-skin-and-the-core", tmp_path / "out.tflite"
+    taps = knocks(10)
+    table = write_table(tmp_path, replace(taps, labels=np.where(taps.labels == "sound", "sound", name)))
+    calibrate_file(model, table, out, Options())
+    assert ["2", name, "0", "10"] in [line.split() for line in cli("evaluate", out, table)[1].splitlines()]
+
+
 @pytest.fixture(scope="module")
 def carded(shared, tmp_path_factory):
     out = tmp_path_factory.mktemp("bottles") / "model.tflite"
@@ -140,7 +149,8 @@ def test_the_bottles_test_split(cli, shared, carded):
 
 def test_nothing_foreign_passes_as_a_bottle(shared, carded):
     judge = load_judge(carded)
-    files = audio_files([shared / "noise", shared / "taps/pillars", shared / "taps/flanges"])
+    folders = [shared / name for name in ("noise", "taps/pillars", "taps/flanges")]
+    files = files_named(folders, AUDIO_SUFFIXES, "recordings")
     verdicts = [judge.judge(tap).verdict for file in files for tap in taps_in_file(file, judge.framing)]
     assert len(verdicts) > 1500 and "pass" not in verdicts
     assert judge.judge(Tap(np.zeros(2048, np.float32))).verdict == "retap"

@@ -6,9 +6,9 @@ import soxr
 from scipy.io import wavfile
 
 from support.recordings import RATE, encode, knock, stream
-from tapedge.errors import AudioError, DataError
+from tapedge.errors import AudioError
 from tapedge.taps import audio
-from tapedge.taps.audio import audio_files, read_blocks, write_wav
+from tapedge.taps.audio import read_blocks, write_wav
 from tapedge.taps.detector import taps_in_file
 from tapedge.taps.tap import Framing
 
@@ -81,16 +81,6 @@ def test_missing_files_and_the_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(audio, "MAX_HOURS", 1 / 3600)
     with pytest.raises(AudioError, match="lasts over"):
         next(read_blocks(encode(tmp_path / "long.wav", TWO_TAPS), RATE))
-
-
-def test_folders_are_searched_past_what_macos_leaves(tmp_path):
-    for name in ("a b/1.WAV", "a b/._1.WAV", ".DS_Store", "__MACOSX/2.wav", "notes.txt", "no/notes.txt"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "a b/loop").symlink_to(tmp_path)
-    assert audio_files([tmp_path]) == [tmp_path / "a b/1.WAV"]
-    with pytest.raises(DataError, match="holds no recordings"):
-        audio_files([tmp_path / "no"])
 
 
 def test_wav_as_programs_write_it_matches_scipy_or_is_refused(shared):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tapedge.errors import DataError
-from tapedge.taps.table import read_table
+from tapedge.taps.table import AUDIO_SUFFIXES, files_named, read_table
 
 CLEAN = "file,label,specimen,x_mm,y_mm\nbon état/a.wav,sound,P1,1.5,2\nb.wav,fêlé,P2,-3,40.25\nc.wav,,P2,,\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace("1.5", "1,5").replace("40.25", "40,25")
@@ -67,6 +67,7 @@ def test_names_that_differ_in_case_are_one(table):
         ("file,label\n" + "x" * 300 + ",a\n", "row 2: .*(cannot be opened|does not exist)"),
         ("file,label,x_mm,y_mm\nb.wav,a,1,5,2,5\n", "row 2 has more cells"),
         ('file,label,x_mm,y_mm\nb.wav,a,"1,234",2\n', "row 2: x_mm '1,234' is ambiguous"),
+        ("file;label;x_mm;y_mm\nb.wav;a;1,5;1.200\n", "y_mm '1.200' is ambiguous; write 1200 or 1.2000"),
         ("file,label,x_mm,y_mm\nb.wav,a,1,nan\n", "row 2: y_mm must be a plain number"),
         ('file,label\nb.wav,"a\nc.wav,b\n', "row 2 .*quote"),
         ("file,label,simulated\nb.wav,a,perhaps\n", "row 2: simulated must be yes or no"),
@@ -86,6 +87,16 @@ def test_a_folder_gives_its_table_or_else_its_classes(table, tmp_path):
     ]
     table(CLEAN)
     assert [row.specimen for row in read_table(tmp_path)] == ["P1", "P2", "P2"]
+
+
+def test_folders_are_searched_past_what_macos_leaves(tmp_path):
+    for name in ("a b/1.WAV", "a b/._1.WAV", ".DS_Store", "__MACOSX/2.wav", "notes.txt", "no/notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a b/loop").symlink_to(tmp_path)
+    assert files_named([tmp_path], AUDIO_SUFFIXES, "recordings") == [tmp_path / "a b/1.WAV"]
+    with pytest.raises(DataError, match="holds no recordings"):
+        files_named([tmp_path / "no"], AUDIO_SUFFIXES, "recordings")
 
 
 def test_a_locked_folder_is_not_passed_over_in_silence(table, tmp_path, monkeypatch):

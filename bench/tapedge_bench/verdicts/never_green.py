@@ -14,9 +14,10 @@ from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.reference import Reference, fit_reference
 from tapedge.inspection.judging.tally import Tally
 from tapedge.inspection.judging.verdict import GREEN, MISSED
-from tapedge.taps.audio import audio_files, read_blocks
+from tapedge.taps.audio import read_blocks
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.detector import find_taps
+from tapedge.taps.table import AUDIO_SUFFIXES, files_named
 from tapedge.taps.tapset import TapSet
 from tapedge_bench.verdicts import bad_taps
 from tapedge_calibration.calibrate import Options, calibrate_file
@@ -149,7 +150,8 @@ def main(
     rng, framing = np.random.default_rng(seed), card.framing
     tested = load_taps(test, framing)
     judges = [judge, references(load_taps(train, framing), tested, card.sound).judge()]
-    recordings = [np.concatenate(list(read_blocks(file, framing.rate_hz))) for file in audio_files([noise])]
+    files = files_named([noise], AUDIO_SUFFIXES, "recordings")
+    recordings = [np.concatenate(list(read_blocks(file, framing.rate_hz))) for file in files]
     campaign(
         judges,
         tested,

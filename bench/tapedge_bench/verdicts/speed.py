@@ -1,9 +1,10 @@
-"""Times what follows a model's scores for one tap, and `evaluate` on a table of many files."""
+"""Times what follows a model's scores for each verdict, and `evaluate` on a table of many files."""
 
 import csv
 import os
 import time
 import timeit
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,10 +25,10 @@ def main(
     rows: Annotated[int, typer.Option(min=1, help="Rows to evaluate; the table is repeated.")] = 100_000,
 ) -> None:
     judge, listed = load_judge(model), [(row.file.resolve(), row.label) for row in read_table(data)]
-    tap = next(taps_in_file(listed[0][0], judge.framing))
-    scores = judge.scores(tap)
-    seconds = min(timeit.repeat(lambda: judge.conclude(tap, scores), number=200)) / 200
-    print(f"Quality, gates, guards and verdict: {seconds * 1e6:.0f} us a tap")
+    taps = (tap for file, _ in listed for tap in taps_in_file(file, judge.framing))
+    for verdict, tap in {judge.judge(tap).verdict: tap for tap in taps}.items():
+        seconds = min(timeit.repeat(partial(judge.conclude, tap, judge.scores(tap)), number=200)) / 200
+        print(f"From the scores to {verdict}: {seconds * 1e6:.0f} us")
 
     with TemporaryDirectory() as folder:
         with (table := Path(folder, "labels.csv")).open("w", newline="", encoding="utf-8") as text:

@@ -26,5 +26,5 @@ def evaluate(
     if as_json:
         print(json.dumps(evaluation.summary_of(tally)))
     else:
-        Console().print(evaluation.tables_of(tally))
+        Console(width=1 << 16).print(evaluation.tables_of(tally))  # So that no name or count is ever folded.
     report_problems(problems)

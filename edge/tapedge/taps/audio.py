@@ -13,7 +13,6 @@ import soxr
 from tapedge.arrays import Array, Floats
 from tapedge.errors import AudioError
 from tapedge.files import write_atomically
-from tapedge.taps.table import AUDIO_SUFFIXES, files_named
 from tapedge.taps.tap import RATES_HZ
 
 if TYPE_CHECKING:
@@ -23,14 +22,12 @@ MAX_HOURS = 24
 MAX_CHANNELS = 32
 BLOCK_S = 1.0
 
-# FFmpeg picks a reader by content. These hold their own audio, whereas playlists name other files or URLs.
-_PLAIN_FILES_ONLY = {
+_OPTIONS = {
+    # FFmpeg picks a reader by content. These hold their own audio; playlists name other files or URLs.
     "format_whitelist": "wav,w64,flac,mp3,ogg,mov,aac,aiff,caf,au,matroska,amr,asf,wv",
     "protocol_whitelist": "file",
+    "max_probe_packets": "1",  # Seeking other codecs in a WAV slows a tap by half.
 }
-_OPTIONS = _PLAIN_FILES_ONLY | {
-    "max_probe_packets": "1"
-}  # Seeking other codecs in a WAV slows a tap by half.
 
 
 class LiveChannel:
@@ -49,10 +46,6 @@ class LiveChannel:
             if self._energy.max() > 4 * self._energy[self._channel]:
                 self._channel = int(self._energy.argmax())
         return np.ascontiguousarray(block[self._channel], np.float32)
-
-
-def audio_files(paths: Iterable[Path]) -> list[Path]:
-    return files_named(paths, AUDIO_SUFFIXES, "recordings (WAV, FLAC, MP3, Ogg, m4a and the like)")
 
 
 def read_blocks(path: Path, rate_hz: int) -> Iterator[Floats]:

@@ -12,8 +12,8 @@ from tapedge.files import write_atomically
 from tapedge.taps.audio import wav_bytes
 from tapedge.taps.csv_text import csv_text
 from tapedge.taps.dataset import Recording
-from tapedge.taps.spreadsheet import folded, read_records
-from tapedge.taps.table import AUDIO_SUFFIXES, Row, files_under, is_image, report_problems
+from tapedge.taps.spreadsheet import read_records
+from tapedge.taps.table import AUDIO_SUFFIXES, Row, files_under, is_image, report_problems, table_in
 
 _COLUMNS = ("file", "label", "specimen", "spot", "x_mm", "y_mm", "simulated")
 _KINDS = {False: "recordings", True: "images"}
@@ -36,8 +36,7 @@ def add_images(folder: Path, rows: Iterable[Row]) -> Path:
 
 def _add(folder: Path, items: Iterable[tuple[Recording | Row, bytes, str, str]], images: bool) -> Path:
     """Each item is what the table says of it, its content, words for its name and its suffix."""
-    listed = (path for path in folder.glob("*") if folded(path.name) == "labels.csv")
-    table = next(listed, folder / "labels.csv")
+    table = table_in(folder) or folder / "labels.csv"
     if not table.exists() and any(
         is_image(file) if images else file.suffix.lower() in AUDIO_SUFFIXES for file in files_under(folder)
     ):

@@ -43,6 +43,11 @@ class Recording:
         return str(self.samples) if isinstance(self.samples, Path) else self.where
 
     @property
+    def row(self) -> str:
+        """To go before a message about the source: the row that lists it, if one does."""
+        return "" if self.where == self.source else f"{self.where}: "
+
+    @property
     def place(self) -> str:
         """Names the spot that was tapped."""
         spot = self.spot or (f"{self.position[0]:g}, {self.position[1]:g}" if self.position else "")
@@ -124,7 +129,6 @@ def read_taps(
 ) -> Iterator[tuple[Recording, Tap]]:
     """Each tap in turn, in constant memory. What cannot be read is added to `problems`."""
     for recording in recordings_of(data, problems):
-        prefix = "" if recording.where == recording.source else f"{recording.where}: "
         found = False
         try:
             for tap in recording.taps(framing, spare):
@@ -133,7 +137,7 @@ def read_taps(
             if not found:
                 raise AudioError(f"{recording.source} holds no tap.")
         except AudioError as error:
-            problems.append(f"{prefix}{error}")
+            problems.append(f"{recording.row}{error}")
 
 
 def load_taps(data: Data, framing: Framing, spare: int = 0) -> TapSet:
@@ -174,9 +178,7 @@ def load_taps(data: Data, framing: Framing, spare: int = 0) -> TapSet:
 
 
 def _problem(recording: Recording, samples: Floats, twin: Recording) -> str | None:
-    name = (
-        recording.source if recording.where == recording.source else f"{recording.where}: {recording.source}"
-    )
+    name = recording.row + recording.source
     if not np.isfinite(samples).all():
         return f"{name} holds samples that are not numbers."
     if np.abs(samples).max() < 1e-6:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tapedge.errors import DataError
 from tapedge.taps.outlines import Outline
 from tapedge.taps.spreadsheet import Record, folded, read_records
-from tapedge.taps.table import report_problems
+from tapedge.taps.table import report_problems, speller
 
 MAX_OUTLINES = 2000
 _COLUMNS = ("label", "x_mm", "y_mm", "width_mm", "height_mm")
@@ -15,12 +15,12 @@ def read_outlines(table: Path) -> list[Outline]:
     """A row has a label, a centre and a size; optionally `shape` (rectangle or circle) and `corner_mm`."""
     outlines: list[Outline] = []
     problems: list[str] = []
-    spellings: dict[str, str] = {}
+    spell = speller()
     for record in read_records(table, _COLUMNS, problems):
         if len(outlines) == MAX_OUTLINES:
             raise DataError(f"{table} has over {MAX_OUTLINES:,} outlines, the limit.")
         try:
-            outlines.append(_outline(record, spellings.setdefault(folded(record["label"]), record["label"])))
+            outlines.append(_outline(record, spell(record["label"])))
         except DataError as error:
             problems.append(f"{record.where}: {error}")
     report_problems(problems)

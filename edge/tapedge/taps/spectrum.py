@@ -36,7 +36,8 @@ def slope_of(samples: Array) -> tuple[Floats, Floats]:
     slope = np.zeros(samples.shape, np.float32)
     slope[..., 1:] = samples[..., 1:] - samples[..., :-1]
     power = mean_power(slope)[..., None] + 1e-20
-    return slope / np.sqrt(power), decibels(power)
+    slope /= np.sqrt(power)
+    return slope, decibels(power)
 
 
 def decibels(power: Array) -> Floats:

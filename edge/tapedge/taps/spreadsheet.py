@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tapedge.errors import DataError
+from tapedge.files import text_of
 
 MAX_BYTES = 128 << 20
 HEADER_WITHIN = 50_000  # characters
@@ -30,8 +31,10 @@ class Record:
     def millimetres(self, heading: str) -> float:
         """Raises a clause, for the caller to put `where` to."""
         text = self[heading].replace("\N{MINUS SIGN}", "-")
-        if self.separator == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-            raise DataError(f"{heading} {text!r} is ambiguous; write it with a decimal point or no comma.")
+        thousands = "." if self.separator == ";" else ","  # Semicolons go with decimal commas.
+        if re.fullmatch(rf"-?[1-9]\d{{0,2}}[{thousands}]\d{{3}}", text):
+            either = f"{text.replace(thousands, '')} or {text}0"
+            raise DataError(f"{heading} {text!r} is ambiguous; write {either}.")
         try:
             value = float(text.replace(",", "."))
         except ValueError:
@@ -66,14 +69,11 @@ def read_records(table: Path, required: Sequence[str], problems: list[str]) -> I
 
 
 def _text_of(table: Path) -> str:
-    from charset_normalizer import from_bytes
-
     if not table.is_file() or table.stat().st_size > MAX_BYTES:
         raise DataError(f"{table} is not a table: expected a CSV file of at most {MAX_BYTES >> 20} MB.")
-    text = from_bytes(table.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if text is None or "\0" in str(text):
+    if (text := text_of(table)) is None:
         raise DataError(f"{table} is not a text table. Give a CSV (from Excel: CSV UTF-8) or a folder.")
-    return str(text).lstrip("\N{BYTE ORDER MARK}")
+    return text
 
 
 def _rows(table: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

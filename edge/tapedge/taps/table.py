@@ -39,8 +39,7 @@ def read_table(data: Path, problems: list[str] | None = None) -> list[Row]:
     found: list[str] = [] if problems is None else problems
     if not data.exists():
         raise DataError(f"{data} does not exist; DATA is a CSV with file,label or a folder of class folders.")
-    if data.is_dir() and (tables := [path for path in data.iterdir() if folded(path.name) == "labels.csv"]):
-        data = tables[0]
+    data = table_in(data) or data
     rows = list(_folder_rows(data) if data.is_dir() else _table_rows(data, found))
     if not rows and not found:
         raise DataError(f"{data} lists no recordings or images.")
@@ -50,6 +49,11 @@ def read_table(data: Path, problems: list[str] | None = None) -> list[Row]:
     if problems is None or not rows:
         report_problems(found)
     return rows
+
+
+def table_in(folder: Path) -> Path | None:
+    """Its `labels.csv`, in any letter case."""
+    return next((path for path in folder.glob("*") if folded(path.name) == "labels.csv"), None)
 
 
 def report_problems(problems: Sequence[str]) -> None:
@@ -100,7 +104,7 @@ def files_named(paths: Iterable[Path], suffixes: frozenset[str], what: str) -> l
     return found
 
 
-def _speller() -> Callable[[str], str]:
+def speller() -> Callable[[str], str]:
     """Spells each name as it was first met."""
     first: dict[str, str] = {}
     return cache(
@@ -112,14 +116,14 @@ def _folder_rows(folder: Path) -> Iterator[Row]:
     files = files_under(folder)
     recordings = [file for file in files if file.suffix.lower() in AUDIO_SUFFIXES]
     images = [file for file in files if is_image(file)]
-    spell = _speller()
+    spell = speller()
     for file in max(recordings, images, key=len):
         *folders, _ = file.relative_to(folder).parts
         yield Row(file, spell(folders[0]) if folders else "", str(file))
 
 
 def _table_rows(table: Path, problems: list[str]) -> Iterator[Row]:
-    labels, specimens, spots = _speller(), _speller(), _speller()
+    labels, specimens, spots = speller(), speller(), speller()
     locate = _locator(table.parent)
     for record in read_records(table, ("file", "label"), problems):
         try:

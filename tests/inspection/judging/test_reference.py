@@ -43,6 +43,11 @@ def test_defects_that_sound_good_make_it_unusable(reference):
     assert "Not usable" in tested.card.notes[0]
 
 
+def test_a_second_test_on_defects_replaces_the_first(reference):
+    again = reference.with_defects(GOOD).with_defects(NEW_GOOD)
+    assert again.card.to_json() == reference.with_defects(NEW_GOOD).card.to_json()
+
+
 def test_leaving_a_spot_out_shows_one_that_differs():
     odd = replace(GOOD, wide=np.concatenate([GOOD.wide[:15], CRACKED.wide[:5]]))
     assert fit_reference("odd", odd).card.measured.false_call_rate == pytest.approx(0.25, abs=0.06)

@@ -114,10 +114,13 @@ def tables_of(tally: Tally) -> Group:
         if summary[name] is not None and (tally.card.sound or "pass" not in name):
             low, high = summary["intervals"][name]
             rates.add_row(words, f"{summary[name]:.2%}", f"{low:.2%} to {high:.2%}")
-    confusion = _table("label \\ top class", *classes)
+    numbers = [str(number) for number in range(1, len(classes) + 1)]  # Names are too long to head columns.
+    confusion = _table("label \\ top class", *numbers)
     verdicts = _table("label \\ verdict", *Verdict)
-    for name, tops, counts in zip(classes, summary["confusion"], tally.verdicts, strict=True):
-        confusion.add_row(Text(name), *(f"{count:,}" for count in tops))
+    for number, name, tops, counts in zip(
+        numbers, classes, summary["confusion"], tally.verdicts, strict=True
+    ):
+        confusion.add_row(Text(f"{number} {name}"), *(f"{count:,}" for count in tops))
         verdicts.add_row(Text(name), *(f"{counts[verdict]:,}" for verdict in Verdict))
     reasons = [Text(f"{count:,} undecided: {reason}") for reason, count in tally.reasons.most_common()]
     return Group(rates, "", confusion, "", verdicts, *([""] if reasons else []), *reasons)
@@ -125,7 +128,7 @@ def tables_of(tally: Tally) -> Group:
 
 def _table(first: str, *others: str) -> Table:
     table = Table(box=None, pad_edge=False)
-    table.add_column(Text(first), overflow="fold")
+    table.add_column(first)
     for heading in others:
-        table.add_column(Text(heading), justify="right", overflow="fold")
+        table.add_column(heading, justify="right")
     return table

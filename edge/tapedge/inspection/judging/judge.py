@@ -15,7 +15,7 @@ from tapedge.errors import ModelError
 from tapedge.graph.card import BURSTS, Card, Equipment, Outputs
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.evidence import evidence_of
-from tapedge.inspection.judging.verdict import GREEN, Judgement, Verdict, decide, decide_spot
+from tapedge.inspection.judging.verdict import GREEN, Judgement, Verdict, decide
 from tapedge.taps.quality import Quality, fault_of, measure
 from tapedge.taps.tap import LENGTHS, Framing, Tap, scale_windows
 from tapedge.taps.tapset import MAX_CLASSES
@@ -79,14 +79,10 @@ class Judge:
     def conclude(self, tap: Tap, scores: Array) -> Judgement:
         return conclude(self.card, tap, measure(tap, self.framing), scores, self.mismatch)
 
-    spot = staticmethod(decide_spot)
-
     def check(self, taps: Sequence[Tap]) -> Check:
         """Two in three taps on a good spot must sound good. Success lifts a mismatch; failure sets one."""
         card = self.card
-        if (
-            card.thresholds
-        ):  # The margin and the guards that keep defects from passing are no measure of drift.
+        if card.thresholds:  # What keeps defects from passing is no measure of drift.
             plain = card.thresholds.model_copy(update={"pass_margin": card.thresholds.defect_margin})
             card = card.model_copy(update={"thresholds": plain, "guards": ()})
         judgements = [conclude(card, tap, measure(tap, self.framing), self.scores(tap)) for tap in taps]

@@ -31,6 +31,8 @@ LEAST_SPOTS = 3
 LEAST_TAPS = 9
 LEAST_DEFECT_TAPS = 5
 GOOD_KEPT = 0.8
+"""The share of good taps that stay under the threshold, unless a known defect slips past the guards there."""
+UNTESTED = Thresholds(pass_margin=-1, defect_margin=-1, tested=False)
 MAX_BYTES = 16 << 20
 
 
@@ -92,9 +94,8 @@ class Reference(Stored):
         defects, folds = self.deviations(taps.windows), folds_of(taps.spots)
         is_good = np.arange(len(self.good) + len(taps)) < len(self.good)
         windows = np.concatenate([self.windows, taps.windows])
-        card, guards = with_guards(
-            self.card, windows, is_good, ~is_good, np.r_[self.folds, folds], strict=True
-        )
+        card = self.card.model_copy(update={"thresholds": UNTESTED})
+        card, guards = with_guards(card, windows, is_good, ~is_good, np.r_[self.folds, folds], strict=True)
         held_out = [(guards[fold], *rest) for fold, *rest in zip(folds, taps.windows, defects, strict=True)]
         slipped = np.array([_judged(card, *each).verdict in GREEN for each in held_out])
         card = self._tested_on(card, defects, slipped)
@@ -143,7 +144,7 @@ def fit_reference(
         origin=f"reference {name}: {len(sound)} taps on {spots} good spots",
         simulated=sound.simulated,
         equipment=equipment or Equipment(),
-        thresholds=Thresholds(pass_margin=-1, defect_margin=-1, tested=False),
+        thresholds=UNTESTED,
         sound_limits=fit_limits(measure_all(sound), for_green=True),
     )
     card, guards = with_guards(card, sound.windows, every, ~every, folds)
