@@ -20,9 +20,10 @@ from tapedge.inspection.judging.reference import (
     load_reference,
     path_of,
 )
-from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of, sound_classes
+from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of
 from tapedge.taps.equipment import equipment_of
 from tapedge.taps.table import AUDIO_SUFFIXES
+from tapedge.taps.tapset import sound_classes
 
 DEFECT_SPOTS = 2
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tapedge.arrays import Floats
-from tapedge.arrays import Position as Position
+from tapedge.arrays import Floats, Position
 
 EventKind = Literal[
     "skip", "note", "overrule", "check", "equipment", "fault", "recovery", "request", "refusal"

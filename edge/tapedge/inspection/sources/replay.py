@@ -11,8 +11,7 @@ from tapedge.inspection.sources.tape import Tape
 from tapedge.taps.audio import read_blocks
 from tapedge.taps.dataset import is_log
 from tapedge.taps.detector import find_taps
-from tapedge.taps.spreadsheet import folded
-from tapedge.taps.table import Row, files_named, read_table
+from tapedge.taps.table import Row, files_named, read_table, table_in
 from tapedge.taps.tap import Framing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
@@ -48,7 +47,7 @@ def rows_named(
 def _listed_in(folder: Path) -> dict[Path, Row]:
     """A folder's own table tells which files are simulated, and their positions. It leaves none out."""
     with suppress(DataError):
-        if any(folded(path.name) == "labels.csv" for path in folder.glob("*")):
+        if table_in(folder):
             return {row.file: row for row in read_table(folder, [])}
     return {}
 
