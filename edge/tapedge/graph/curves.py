@@ -22,7 +22,7 @@ def curve_at(op: Curve, values: Array) -> Array:
         case "tanh":
             y = np.tanh(x)
         case "erf":
-            y = np.vectorize(erf, [np.float64])(x)
+            y = np.fromiter(map(erf, x.flat), np.float64, x.size).reshape(x.shape)
         case "gelu":
             y = x * (1 + curve_at(Curve("erf"), x / sqrt(2))) / 2
         case "gelu_tanh":
