@@ -6,11 +6,11 @@ import numpy as np
 
 from tapedge.engine.kelm import Kelm
 from tapedge.engine.kelm_file import read_kelm
-from tapedge.engine.npz import npz_bytes
 from tapedge.errors import ModelError, SettingsError
 from tapedge.files import write_atomically
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card, with_card
+from tapedge.graph.formats.npz import npz_bytes
 from tapedge_export.kelm_onnx import kelm_onnx
 
 TOLERANCE = 1e-4
@@ -25,7 +25,7 @@ def write_kelm(kelm: Kelm, card: Card | None, out: Path) -> None:
     """The suffix gives the format. ONNX is written only if ONNX Runtime gives the KELM's scores for it."""
     check_kelm_path(out)
     if out.suffix.lower() == ".npz":
-        content = npz_bytes(kelm)
+        content = npz_bytes(kelm.matrices())
     elif not (difference := _runtime_difference(kelm, content := kelm_onnx(kelm))) <= TOLERANCE:
         raise ModelError(f"ONNX Runtime's scores are off by {difference:.2g}, so {out} was not written.")
     write_atomically(out, with_card(content, card) if card else content)

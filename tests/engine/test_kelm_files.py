@@ -5,12 +5,12 @@ import numpy as np
 import onnx
 import pytest
 
-from tapedge.engine import npz
 from tapedge.engine.kelm import Kelm
 from tapedge.engine.kelm_file import read_kelm
 from tapedge.errors import ModelError, SettingsError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
+from tapedge.graph.formats import npz
 from tapedge_calibration.kelm import solve_kelm
 from tapedge_calibration.projections import standardise, whiten
 from tapedge_export.kelm import export_kelm, write_kelm
@@ -89,7 +89,7 @@ def test_a_wrong_npz_is_refused_with_its_name_and_the_cause(tmp_path, changes, c
 
 def test_a_small_file_cannot_unpack_to_a_large_one(monkeypatch):
     monkeypatch.setattr(npz, "MAX_UNPACKED_BYTES", 1 << 20)
-    assert isinstance(npz.read_npz(saved(np.savez_compressed))[0], Kelm)
+    assert npz.read_npz(saved(np.savez_compressed))[0].keys() == KELM.matrices().keys()
     with pytest.raises(ModelError, match="past the limit"):
         npz.read_npz(saved(np.savez_compressed, padding=np.zeros(1 << 18)))
     with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_BZIP2) as archive:
@@ -99,12 +99,12 @@ def test_a_small_file_cannot_unpack_to_a_large_one(monkeypatch):
 
 
 def test_damage_is_an_error_or_harmless():
-    rng, content, refused = np.random.default_rng(0), npz.npz_bytes(KELM), 0
+    rng, content, refused = np.random.default_rng(0), npz.npz_bytes(KELM.matrices()), 0
     for _ in range(1000):
         damaged = np.frombuffer(content, np.uint8).copy()
         damaged[rng.integers(len(damaged))] ^= rng.integers(1, 256, dtype=np.uint8)
         try:
-            np.testing.assert_array_equal(npz.read_npz(damaged.tobytes())[0].weights, KELM.weights)
+            np.testing.assert_array_equal(Kelm.of(npz.read_npz(damaged.tobytes())[0]).weights, KELM.weights)
         except ModelError:
             refused += 1
     assert refused > 800

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 import tapedge
 from support.recordings import knock, listener
 from tapedge.engine.kelm import Kelm
-from tapedge.engine.npz import npz_bytes
 from tapedge.errors import ModelError
 from tapedge.graph.card import Card, Gate, Head
 from tapedge.graph.card_file import read_card, with_card
+from tapedge.graph.formats.npz import npz_bytes
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
 
@@ -22,7 +22,7 @@ CARD = Card(
     gate=Gate(mean=np.zeros(2), whitening=np.eye(2)),
     head=Head(features="network", matrices=KELM.matrices()),
 )
-FILES = {"tflite": to_tflite(listener()), "onnx": to_onnx(listener()), "npz": npz_bytes(KELM)}
+FILES = {"tflite": to_tflite(listener()), "onnx": to_onnx(listener()), "npz": npz_bytes(KELM.matrices())}
 
 
 @pytest.mark.parametrize("kind", FILES)

@@ -16,11 +16,11 @@ from tapedge.engine.kelm import Kelm
 from tapedge.engine.kelm_file import read_kelm
 from tapedge.engine.model import load_model
 from tapedge.engine.native import Program
-from tapedge.engine.npz import npz_bytes
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import interpreter
 from tapedge.graph.card import Card, Gate, Head, Thresholds
 from tapedge.graph.card_file import read_card, with_card
+from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.read import read_graph
 from tapedge.taps.table import read_table
 from tapedge_bench.engine.guarded import guarded
@@ -67,7 +67,7 @@ def targets(models: Path) -> dict[str, Target]:
     return {
         "tflite": Target(".tflite", 22, networks(".tflite"), damage.flatbuffer, _network),
         "onnx": Target(".onnx", 22, networks(".onnx"), damage.protobuf, _network),
-        "npz": Target(".npz", 12, [npz_bytes(kelm, card.to_json())], damage.zip_member, _kelm),
+        "npz": Target(".npz", 12, [npz_bytes(kelm.matrices(), card.to_json())], damage.zip_member, _kelm),
         "card": Target(".json", 12, [card.to_json()], damage.json_value, _card),
         "pickle": Target(".pkl", 12, [pickle.dumps(taps, n) for n in (2, 4, 5)], damage.any_bytes, _pickle),
         "checkpoint": Target(".pkl", 8, [_saved_module()], damage.zip_member, _checkpoint),

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import typer
 
-from tapedge.engine.npz import npz_bytes
+from tapedge.graph.formats.npz import npz_bytes
 from tapedge.images.dataset import COPY_EVERY, ImageSet, choose_recipe, load_images
 from tapedge.images.judge import ImageJudge
 from tapedge.images.recipe import Recipe
@@ -29,7 +29,7 @@ def fit(images: ImageSet, arch: str) -> ImageJudge:
     """Everything that `train` does once it has the features, nested cross-validation included."""
     start = time.process_time()
     kelm, card = fit_image_model(images.with_only(features_for(arch)), arch)
-    seconds, size = time.process_time() - start, len(npz_bytes(kelm, card.to_json()))
+    seconds, size = time.process_time() - start, len(npz_bytes(kelm.matrices(), card.to_json()))
     print(
         f"Fit {len(images.labels):,} images, {arch}: {seconds:.1f} CPU s, file {size / 1e6:.2f} MB, "
         f"peak memory so far {peak_resident_mb():,.0f} MB",

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from tapedge.engine.kelm import Kelm
-from tapedge.engine.npz import read_npz
 from tapedge.errors import ModelError
+from tapedge.graph.formats.npz import read_npz
 from tapedge.graph.modelfile import format_of, naming, read_model_bytes
 
 
@@ -13,7 +13,7 @@ def read_kelm(path: Path) -> Kelm:
     with naming(path):
         match format_of(content):
             case "npz":
-                return read_npz(content)[0]
+                return Kelm.of(read_npz(content)[0])
             case "onnx":
                 from tapedge.graph.formats.onnx import parse
 

@@ -41,14 +41,14 @@ def with_card(model: bytes, card: Card) -> bytes:
             from tapedge.graph.formats import onnx
 
             return onnx.with_metadata(model, KEY, card.to_json())
-    from tapedge.engine.npz import npz_bytes, read_npz
+    from tapedge.graph.formats.npz import npz_bytes, read_npz
 
     return npz_bytes(read_npz(model)[0], card.to_json())
 
 
 def _stored_text(model: bytes) -> bytes:
     if (kind := format_of(model)) == "npz":
-        from tapedge.engine.npz import read_npz
+        from tapedge.graph.formats.npz import read_npz
 
         return read_npz(model)[1]
     try:

@@ -3,11 +3,11 @@
 import io
 import warnings
 import zipfile
+from collections.abc import Mapping
 
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.kelm import Kelm
 from tapedge.errors import ModelError
 
 VERSION = 1
@@ -16,19 +16,19 @@ MAX_UNPACKED_BYTES = 128 << 20
 MAX_ENTRIES = 32
 
 
-def npz_bytes(kelm: Kelm, card: bytes = b"") -> bytes:
+def npz_bytes(matrices: Mapping[str, Array], card: bytes = b"") -> bytes:
     """The file's content. The same model always gives the same bytes."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for name, array in {"version": np.array(VERSION), **kelm.matrices()}.items():
+        for name, array in {"version": np.array(VERSION), **matrices}.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as entry:
                 np.save(entry, array, allow_pickle=False)
         archive.writestr(zipfile.ZipInfo(CARD), card)
     return content.getvalue()
 
 
-def read_npz(content: bytes) -> tuple[Kelm, bytes]:
-    """The KELM, and its card as JSON, which is empty if it has none."""
+def read_npz(content: bytes) -> tuple[dict[str, Array], bytes]:
+    """The matrices, and the card as JSON, which is empty if there is none."""
     try:
         with warnings.catch_warnings(action="ignore"):
             members = _unpack(content)
@@ -41,12 +41,12 @@ def read_npz(content: bytes) -> tuple[Kelm, bytes]:
         raise
     except Exception as error:  # zipfile, zlib and NumPy's header parser share no error family
         raise ModelError("it is damaged, holds pickles or is no .npz file") from error
-    version = arrays.get("version")
+    version = arrays.pop("version", None)
     if version is None or version.shape or version.dtype.kind != "i":
         raise ModelError("it holds arrays, but not a model written by tapedge train")
     if version > VERSION:
         raise ModelError(f"it has format version {version}, newer than {VERSION}; update tapedge")
-    return Kelm.of(arrays), card
+    return arrays, card
 
 
 def _unpack(content: bytes) -> dict[str, bytes]:
