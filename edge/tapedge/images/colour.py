@@ -19,7 +19,7 @@ def colour_features(image: Image.Image) -> Array:
     bands = image.convert("RGB").split()
     halves = (ImageChops.subtract(bands[k], bands[(k + 1) % 3], scale=2, offset=128) for k in range(3))
     places = [np.cumsum(half.histogram()).searchsorted(_SHARES * half.width * half.height) for half in halves]
-    return 2.0 * (np.concatenate(places) - 128)
+    return np.asarray(2.0 * (np.concatenate(places) - 128))
 
 
 def is_coloured(colours: Array) -> bool:

@@ -61,10 +61,10 @@ class ImageJudge:
 
 
 def load_image_judge(model: Path) -> ImageJudge:
-    card, kelm = read_card(model), read_kelm(model)
+    if (card := read_card(model)) is None or card.kind != "images":
+        raise ModelError(f"{model} was not trained on images; train one with tapedge train.")
+    kelm = read_kelm(model)
     with naming(model):
-        if card is None or card.kind != "images":
-            raise ModelError("it was not trained on images; train one with tapedge train")
         try:
             recipe = Recipe.model_validate(card.recipe)
         except ValidationError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, _imaging
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError
@@ -23,7 +23,7 @@ Box = tuple[int, int, int, int]
 # A damaged file gets our one error, and none from Pillow or its libtiff on stderr.
 logging.getLogger("PIL").addHandler(logging.NullHandler())
 with suppress(AttributeError):
-    ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
+    ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler(None)
 
 
 class Picture(NamedTuple):

@@ -118,6 +118,7 @@ class Report:
     def summary(self) -> str:
         if self.chart:
             return summary(self.chart)
-        counts = ", ".join(f"{count:,} {state}" for state, count in self.counts.items() if count)
+        tally = self.counts | {"without a verdict": len(self.survey.unsettled)}
+        counts = ", ".join(f"{count:,} {state}" for state, count in tally.items() if count)
         things = "Images" if self.of_images else "Spots"
         return f"{things}: {counts or 'none'}. There is no map, because the job has no grid or positions."

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tapedge.arrays import Position
 from tapedge.errors import DataError
 from tapedge.images.read import read_image
 from tapedge.images.rows import logged_file
-from tapedge.inspection.log.records import Clip, Entry, Position, Status
+from tapedge.inspection.log.records import Clip, Entry, Status
 from tapedge.report.content import Report
 from tapedge.report.drawing import number, png_uri
 from tapedge.report.markup import render

@@ -48,7 +48,7 @@ function showJob({ job, live, next, map, findings, lattice }, before) {
   }
   mark({ next });
   const scanning = live && job.grid;
-  $("#next").textContent = next ? `Next: ${next.join(",\u00a0")}\u00a0mm` : scanning ? "Scan complete" : "Map";
+  $("#next").textContent = next ? `Next, mm: ${next.join(",\u00a0")}` : scanning ? "Scan complete" : "Overview";
   $("#back").hidden = $("#skip").hidden = !scanning;
   $("#end").hidden = !live;
   // A field is written only when the log changes it, so typing is never overwritten.
