@@ -55,19 +55,24 @@ def calibrate_file(model: Path, data: Path, out: Path, options: Options) -> Card
         raise SettingsError(f"The copy keeps the format of {model}, so --out must end in {suffix}.")
     recordings = [recording for recording in recordings_of(data) if recording.label]
     require_classes([each.label for each in recordings], [each.where for each in recordings])
-    draft = old or draft_for(load_model(model))
-    equipment = equipment_of(data).model_dump(exclude_none=True)
-    known = {
-        "origin": draft.origin or f"{model.name}, trained elsewhere",
-        "equipment": draft.equipment.model_copy(update=equipment),
-    }
-    draft = draft_input(draft.model_copy(update=known), recordings, options, new=not old)
+    draft = draft_input(first_draft(model, old, data), recordings, options, new=not old)
     taps = load_taps(recordings, draft.framing)
     scorer, _ = scorer_of(model, draft)
     scores = np.array([scorer(window) for window in taps.windows])
     card = calibrated(name_outputs(draft, scores, taps, options, stated=bool(old)), scores, taps, options)
     write_atomically(out, with_card(content, card))
     return card
+
+
+def first_draft(model: Path, old: Card | None, data: Path) -> Card:
+    """The card to fit: the old one, or what the network says of itself, with the data's equipment."""
+    draft = old or draft_for(load_model(model))
+    equipment = equipment_of(data).model_dump(exclude_none=True)
+    known = {
+        "origin": draft.origin or f"{model.name}, trained elsewhere",
+        "equipment": draft.equipment.model_copy(update=equipment),
+    }
+    return draft.model_copy(update=known)
 
 
 def draft_input(draft: Card, recordings: Sequence[Recording], options: Options, new: bool) -> Card:

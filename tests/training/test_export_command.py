@@ -7,8 +7,9 @@ import pytest
 
 from support.recordings import WHOLE, knocks, listener, write_table
 from tapedge.graph import form, interpreter
-from tapedge.graph.card import Card, Head
+from tapedge.graph.card import Card, Equipment, Head
 from tapedge.graph.card_file import read_card, with_card
+from tapedge.taps.equipment import note_equipment
 from tapedge_calibration.kelm import solve_kelm
 from tapedge_calibration.projections import standardise
 from tapedge_export.fidelity import sqnr_db
@@ -42,6 +43,15 @@ def test_labelled_taps_give_a_file_that_judges(cli, files, tmp_path, source, nam
     rates = json.loads(cli("evaluate", tmp_path / name, others, "--json")[1])
     assert rates["accuracy"] == 1 and rates["false_pass_rate"] == 0 and rates["sound_pass_rate"] > 0.5
     assert str(files.parent).encode() not in (tmp_path / name).read_bytes()
+
+
+def test_a_card_takes_the_datas_equipment_only_if_it_is_fitted_to_that_data(cli, files, tmp_path):
+    table = write_table(tmp_path, knocks(12))
+    note_equipment(tmp_path, Equipment(microphone="another"))
+    cli("calibrate", files / "float.onnx", files / "labels.csv", "--out", tmp_path / "fitted.onnx")
+    for source, microphone in ((files / "float.onnx", "another"), (tmp_path / "fitted.onnx", None)):
+        assert cli("export", source, "--calibration", table, "--out", tmp_path / "a.tflite")[0] == 0
+        assert read_card(tmp_path / "a.tflite").equipment.microphone == microphone
 
 
 def test_a_sigmoid_head_is_checked_and_judged_as_a_probability(cli, files, tmp_path):

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array, Floats
-from tapedge.engine.model import load_model
 from tapedge.errors import DataError, ModelError, SettingsError, UnsupportedError
 from tapedge.files import check_output
 from tapedge.graph.card import Card
@@ -17,10 +16,9 @@ from tapedge.graph.card_file import holds_kelm, read_card
 from tapedge.graph.form import Graph
 from tapedge.graph.modelfile import find_model
 from tapedge.graph.read import read_graph
-from tapedge.inspection.judging.judge import draft_for
 from tapedge.taps.dataset import load_taps, recordings_of
 from tapedge.taps.tap import scale_windows
-from tapedge_calibration.calibrate import Options, calibrated, draft_input, name_outputs
+from tapedge_calibration.calibrate import Options, calibrated, draft_input, first_draft, name_outputs
 from tapedge_export.kelm import export_kelm
 from tapedge_export.network import export_network, float_outputs, writer_for
 from tapedge_training.authors.checkpoint import is_checkpoint
@@ -109,9 +107,7 @@ def _from_taps(
     if min(graph.input.shape) > 1:
         raise DataError(f"{model} takes several channels; calibrate it on a .npy of its inputs.")
     recordings = recordings_of(data)
-    draft = card or draft_for(load_model(model)).model_copy(
-        update={"origin": f"{model.name}, trained elsewhere"}
-    )
+    draft = card if card and card.thresholds else first_draft(model, card, data)
     draft = draft_input(draft, recordings, options, new=not draft.thresholds)
     if not (card or options.scaling):
         remarks.append("Its taps were not scaled; if they were in training, give --scaling and --level.")

@@ -4,13 +4,13 @@
 """
 
 import logging
-import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+import typer
 from torch import nn
 
 from tapedge.arrays import Floats
@@ -108,11 +108,14 @@ def export_int8(source: Path, inputs: Floats, path: Path, **options: Any) -> Non
         logging.disable(logging.NOTSET)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, only: Annotated[str | None, typer.Option(help="One network's name.")] = None) -> None:
     from onnxruntime.quantization import QuantType
 
+    if only and only not in NETWORKS:
+        raise typer.BadParameter(f"--only takes one of {', '.join(NETWORKS)}.")
     folder.mkdir(parents=True, exist_ok=True)
-    for name, network in NETWORKS.items():
+    for name in [only] if only else NETWORKS:
+        network = NETWORKS[name]
         inputs, path = network.inputs(16), folder / f"{name}-float.onnx"
         export_float(build(network), inputs[:1], path, opset_version=17)
         export_int8(
@@ -121,4 +124,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    typer.run(main)
