@@ -12,10 +12,10 @@ from typing import Annotated
 
 import typer
 
-from tapedge.inspection.judging.evaluation import evaluate
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.taps.detector import taps_in_file
 from tapedge.taps.table import read_table
+from tapedge.tasks.evaluate import evaluate
 from tapedge_bench.timing import peak_resident_mb
 
 

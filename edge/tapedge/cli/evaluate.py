@@ -18,13 +18,13 @@ def evaluate(
 
     from rich.console import Console
 
-    from tapedge.inspection.judging import evaluation
     from tapedge.taps.table import report_problems
+    from tapedge.tasks import evaluate as task
 
     problems: list[str] = []
-    tally = evaluation.evaluate(model, data, backend, problems, min(os.cpu_count() or 1, 16))
+    tally = task.evaluate(model, data, backend, problems, min(os.cpu_count() or 1, 16))
     if as_json:
-        print(json.dumps(evaluation.summary_of(tally)))
+        print(json.dumps(task.summary_of(tally)))
     else:
-        Console(width=1 << 16).print(evaluation.tables_of(tally))  # So that no name or count is ever folded.
+        Console(width=1 << 16).print(task.tables_of(tally))  # So that no name or count is ever folded.
     report_problems(problems)

@@ -15,10 +15,8 @@ from tapedge.taps.detector import find_taps
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.table import files_under, holds_images, read_table, report_problems
 from tapedge.taps.tap import Framing, Tap
-from tapedge.taps.tapset import TapSet, sound_classes
+from tapedge.taps.tapset import TapSet
 from tapedge.taps.window import cut, is_one_window, onset_of
-
-__all__ = ["Data", "Recording", "TapSet", "choose_framing", "load_taps", "read_taps", "sound_classes"]
 
 MAX_BYTES = 8 << 30
 """Of windows in one `TapSet`: a million taps of 2048 samples."""

@@ -66,9 +66,13 @@ class Judge:
         if self._slow_rehearsals < SLOW_REHEARSALS:
             start = time.thread_time()
             self.judge(self._stand_in)
-            _suspicion(self.card, self._stand_in.window, np.zeros(BURSTS))  # Noise never gets this far.
+            self.exercise_guards(self._stand_in)
             slow = time.thread_time() - start > MAX_REHEARSAL_S
             self._slow_rehearsals = self._slow_rehearsals + 1 if slow else 0
+
+    def exercise_guards(self, tap: Tap) -> None:
+        """The work that `conclude` spares a tap which cannot turn green."""
+        _suspicion(self.card, tap.window, np.zeros(BURSTS))
 
     def scores(self, tap: Tap) -> Array:
         """The model's share of the work. A window that is not finite never reaches it."""
