@@ -14,7 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["support.rigs"]
+pytest_plugins = ["support.examples", "support.rigs"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -1,7 +1,6 @@
 import re
 
-from support.recordings import RATE, knocks, listener, stream, write_table
-from tapedge.taps.audio import write_wav
+from support.recordings import RATE, knocks, listener, stream, write_table, write_wav
 from tapedge_bench.verdicts import never_green
 from tapedge_export.tflite import to_tflite
 

@@ -4,10 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.recordings import RATE, encode, knocks, listener, stream, write_table
+from support.recordings import RATE, encode, knocks, listener, stream, write_table, write_wav
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import load_judge
-from tapedge.taps.audio import write_wav
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.detector import taps_in_file
 from tapedge.taps.table import AUDIO_SUFFIXES, files_named

@@ -3,16 +3,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.recordings import RATE, knock, knocks, stream, write_table
+from support.recordings import RATE, knock, knocks, stream, write_table, write_wav
 from tapedge import load_model
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.inspection.judging.verdict import Verdict
-from tapedge.taps.audio import write_wav
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.tap import Tap
+from tapedge_calibration.folds import turns_of
 from tapedge_export import teach as teaching
-from tapedge_export.teach import load_pupil, teach, turns_of
+from tapedge_export.teach import load_pupil, teach
 
 BUNDLED = "densenet_int8.tflite"
 

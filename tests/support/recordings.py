@@ -4,8 +4,9 @@ import av
 import numpy as np
 import soxr
 
+from tapedge.files import write_atomically
 from tapedge.graph import form
-from tapedge.taps.audio import write_wav
+from tapedge.taps.audio import wav_bytes
 from tapedge.taps.tap import Framing, Tap
 from tapedge.taps.tapset import TapSet
 
@@ -53,6 +54,10 @@ def encode(path, samples, rate_hz=RATE):
         frame.rate, frame.pts = rate_hz, 0
         file.mux([*track.encode(frame), *track.encode()])
     return path
+
+
+def write_wav(path, samples, rate_hz):
+    write_atomically(path, wav_bytes(samples, rate_hz))
 
 
 def write_table(folder, taps, simulated=False):

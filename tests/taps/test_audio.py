@@ -5,10 +5,10 @@ import pytest
 import soxr
 from scipy.io import wavfile
 
-from support.recordings import RATE, encode, knock, stream
+from support.recordings import RATE, encode, knock, stream, write_wav
 from tapedge.errors import AudioError
 from tapedge.taps import audio
-from tapedge.taps.audio import read_blocks, write_wav
+from tapedge.taps.audio import read_blocks
 from tapedge.taps.detector import taps_in_file
 from tapedge.taps.tap import Framing
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from support.recordings import write_wav
 from tapedge.errors import DataError
 from tapedge.rig.simulator_data import panels, recordings
-from tapedge.taps.audio import write_wav
 from tapedge.taps.collection import add_recordings
 from tapedge.taps.table import read_table
 

@@ -3,9 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
-from support.recordings import RATE, WHOLE, knock, knocks, stream, write_table
+from support.recordings import RATE, WHOLE, knock, knocks, stream, write_table, write_wav
 from tapedge.errors import DataError
-from tapedge.taps.audio import write_wav
 from tapedge.taps.dataset import Recording, choose_framing, load_taps
 from tapedge.taps.tap import Framing
 from tapedge.taps.tapset import TapSet, sound_classes

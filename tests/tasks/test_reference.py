@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.recordings import RATE, knock, knocks, stream, write_table
+from support.recordings import RATE, knock, knocks, stream, write_table, write_wav
 from support.rigs import keep_reference
 from tapedge.graph.card import Equipment
 from tapedge.inspection.judging.reference import load_reference
-from tapedge.taps.audio import write_wav
 
 pytestmark = pytest.mark.usefixtures("own_folders")
 

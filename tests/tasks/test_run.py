@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from support.jobs import write_log
-from support.recordings import RATE, encode, knock, stream
+from support.recordings import RATE, encode, knock, stream, write_wav
 from support.rigs import keep_reference
 from support.textures import write_set
 from tapedge.errors import DataError
@@ -24,7 +24,6 @@ from tapedge.inspection.log.dataset import recordings
 from tapedge.inspection.log.review import overrule
 from tapedge.report.survey import DEFECT, PASS, Survey
 from tapedge.rig import system
-from tapedge.taps.audio import write_wav
 
 BUNDLED = ("--model", "densenet_int8.tflite")
 KEYS = ["source", "time_s", "verdict", "label", "confidence", "reason", "latency_ms"]

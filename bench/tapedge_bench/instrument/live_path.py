@@ -4,7 +4,6 @@ python -m tapedge_bench.instrument.live_path --minutes 15
 """
 
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,9 +15,9 @@ from statistics import median
 import numpy as np
 import typer
 
-from tapedge.graph.modelfile import find_model
 from tapedge.inspection.log.database import Log
 from tapedge.rig.simulator_demo import DemoPanel
+from tapedge_bench.instrument.as_if_real import copy_as_if_real
 from tapedge_bench.instrument.mock_instrument import STRUCK, mock_instrument
 from tapedge_bench.instrument.null_sink import NullSink, null_sink
 from tapedge_bench.timing import peak_resident_mb, percentiles
@@ -81,8 +80,7 @@ def soak(sink: NullSink, model: Path, log_path: Path, count: int) -> dict[str, b
 def main(minutes: float = 0.5, model: Path = Path("densenet_int8.tflite")) -> None:
     """The log is written in the working directory, and removed."""
     with null_sink() as sink, tempfile.TemporaryDirectory(prefix=".live-path-", dir=".") as folder:
-        # The bundled model in another place, since a real rig refuses it. It gives amber, no sooner.
-        copy = Path(shutil.copy(find_model(model), folder))
+        copy = copy_as_if_real(model, Path(folder))
         ready_s = [seconds_to_ready(sink, copy) for _ in range(LAUNCHES + 1)][1:]
         print(f"Launch to ready, warm: median {median(ready_s):.2f} s, max {max(ready_s):.2f} s")
         met = {"ready in 1 s": median(ready_s) <= 1}

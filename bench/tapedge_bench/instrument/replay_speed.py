@@ -14,6 +14,7 @@ import typer
 
 from tapedge.rig.simulator import SAMPLE_RATE
 from tapedge.rig.simulator_demo import DemoPanel
+from tapedge_bench.instrument.as_if_real import copy_as_if_real
 from tapedge_bench.timing import peak_resident_mb
 
 PIECE_S = 10
@@ -48,6 +49,7 @@ def replay(model: Path, recording: Path, *options: str) -> tuple[float, float, i
 def main(minutes: int = 60, model: Path = Path("densenet_int8.tflite")) -> None:
     """The recording with ten taps a second is a sixth as long."""
     with tempfile.TemporaryDirectory(prefix="tapedge-") as folder:
+        model = copy_as_if_real(model, Path(folder))
         for seconds, taps_a_second in ((60 * minutes, 1), (10 * minutes, 10)):
             write_recording(recording := Path(folder, "taps.wav"), seconds, taps_a_second)
             replay(model, recording, "--taps=1")  # fills the compiler's cache

@@ -12,7 +12,6 @@ import soxr
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import AudioError
-from tapedge.files import write_atomically
 from tapedge.taps.tap import RATES_HZ
 
 if TYPE_CHECKING:
@@ -95,10 +94,6 @@ def resampled(blocks: Iterable[Floats], from_hz: int, to_hz: int) -> Iterator[Fl
     stream = soxr.ResampleStream(from_hz, to_hz, 1)
     yield from map(stream.resample_chunk, blocks)
     yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
-
-
-def write_wav(path: Path, samples: Array, rate_hz: int) -> None:
-    write_atomically(path, wav_bytes(samples, rate_hz))
 
 
 def wav_bytes(samples: Array, rate_hz: int) -> bytes:

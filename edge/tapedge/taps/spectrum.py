@@ -27,7 +27,7 @@ def band_powers(
 ) -> Array:
     """(..., bands) from (..., samples), as they would be beside white noise of power `hiss`."""
     taper, weights = _filters(samples.shape[-1], rate_hz, bands, low_hz, ramps)
-    powers: Array = (np.abs(np.fft.rfft(samples * taper)) ** 2 + hiss) @ weights
+    powers: Array = (np.abs(np.fft.rfft(samples * taper)[..., : len(weights)]) ** 2 + hiss) @ weights
     return powers
 
 
@@ -66,4 +66,5 @@ def _filters(length: int, rate_hz: int, bands: int, low_hz: float, ramps: Ramps)
     widths = np.maximum((edges[2:] - edges[:-2]) / 2, rate_hz / length)
     distance = np.abs(np.fft.rfftfreq(length, 1 / rate_hz)[:, None] - edges[1:-1])
     weights = np.maximum(1 - distance / widths, 0) * 2 / length
-    return (taper / np.linalg.norm(taper)).astype(np.float32), weights.astype(np.float32)
+    used = np.flatnonzero(weights.any(1))[-1] + 1
+    return (taper / np.linalg.norm(taper)).astype(np.float32), weights[:used].astype(np.float32)
