@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
+from tapedge.cli.options import BackendOption
+
 
 def bench(
     model: Annotated[Path, typer.Option(help="A model file; by default the bundled one.")] = Path(
         "densenet_int8.tflite"
     ),
-    backend: Annotated[str, typer.Option(help="auto, native, litert or onnxruntime.")] = "auto",
+    backend: BackendOption = "auto",
     budget_ms: Annotated[float, typer.Option(min=0, help="The most that p99 may be.")] = 17,
     taps: Annotated[
         int, typer.Option(min=1, help="Taps back to back; a twentieth as many are paced.")

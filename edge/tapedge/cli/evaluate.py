@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
+from tapedge.cli.options import BackendOption
+
 
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file with a card.")],
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A label table, class folders or a log.")],
-    backend: Annotated[str, typer.Option(help="auto, native, litert or onnxruntime.")] = "auto",
+    backend: BackendOption = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Measure a model on labelled data: error rates and the confusion matrix."""

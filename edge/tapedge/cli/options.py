@@ -1,10 +1,13 @@
-"""Options that the commands with a live rig share."""
+"""Options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from tapedge.engine import Backend
+
+BackendOption = Annotated[Backend, typer.Option("--backend", help="What runs the network.")]
 RigOption = Annotated[
     Literal["pi", "listen", "sim"] | None,
     typer.Option(

@@ -1,11 +1,11 @@
 """`tapedge run`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from tapedge.cli.options import MoreInputs, RigOption, SettingsOption
+from tapedge.cli.options import BackendOption, MoreInputs, RigOption, SettingsOption
 
 
 def run(
@@ -23,9 +23,7 @@ def run(
     rig: RigOption = None,
     taps: Annotated[int | None, typer.Option(min=1, help="Stop after this many taps.")] = None,
     log: Annotated[Path | None, typer.Option(help="The SQLite log. Live runs keep one by default.")] = None,
-    backend: Annotated[
-        Literal["auto", "native", "litert", "onnxruntime"], typer.Option(help="What runs the network.")
-    ] = "auto",
+    backend: BackendOption = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a tap, and nothing else.")] = False,
     taps_a_spot: Annotated[int, typer.Option(min=1, max=99, help="Judge a spot from this many taps.")] = 1,
     grid: Annotated[str | None, typer.Option(help="Scan an area of WIDTHxHEIGHT mm, cell by cell.")] = None,

@@ -6,14 +6,16 @@ from functools import cached_property
 from hashlib import sha256
 from math import prod
 from pathlib import Path
+from typing import get_args
 
 from tapedge.arrays import Array, Floats
+from tapedge.engine import Backend
 from tapedge.errors import SettingsError, UnsupportedError
 from tapedge.graph.head import up_to_features
 from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
 from tapedge.graph.read import read_graph
 
-BACKENDS = ("auto", "native", "litert", "onnxruntime")
+BACKENDS = get_args(Backend)
 OWN_RUNTIME = {"tflite": "litert", "onnx": "onnxruntime"}
 
 
@@ -77,7 +79,7 @@ def _stock(path: Path, content: bytes, backend: str, reason: str) -> Model:
     from tapedge.engine.trial import tried
 
     own = OWN_RUNTIME.get(format_of(content), backend)
-    if own != backend:
+    if backend != own and backend in OWN_RUNTIME.values():
         raise UnsupportedError(f"{backend} does not read its format; use native or {own}")
     ends = tried(backend, content)
     run = OPENERS[backend](content, ends)
