@@ -95,6 +95,18 @@ def test_each_curve_is_true_in_int8_and_reads_back_as_one(kind, write):
         assert [node.op for node in read_graph(write(graph)).nodes[2:-2]] == [op]
 
 
+@pytest.mark.parametrize("op", [form.Add(low=0), form.Curve("hard_swish")])
+def test_litert_runs_a_network_with_a_dead_block(op):
+    net = Net(1, 64)
+    alive = net.conv(4, 5)
+    far_below_zero = net(form.Affine.of(4, shift=-50))
+    net(op, far_below_zero, *[alive] * isinstance(op, form.Add))
+    net(form.Concat(), alive, net.conv(4, 3))
+    source, taps = net.head(), net.rng.standard_normal((30, 64), np.float32)
+    found = stock_outputs(to_tflite(quantise(source, taps)), taps)
+    assert sqnr_db(interpreter.run(source, taps), found) > 30
+
+
 @pytest.fixture(scope="module")
 def dense_block():
     net = Net(1, 96)

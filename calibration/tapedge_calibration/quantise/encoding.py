@@ -23,6 +23,8 @@ LEAST_UNIT = 1e-6
 LEAST_SCALE = 1e-12
 MOST_GAIN = 8
 """Output steps for an input step of a scale and shift. More gains nothing, and outgrows 16-bit arithmetic."""
+MOST_REFINEMENT = 100
+"""Output steps for an input step of a sum or a hard-swish. LiteRT refuses or aborts not far beyond it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,7 @@ def choose_encodings(graph: Graph, ranges: Ranges, quiet: bool) -> dict[Tensor, 
     for lanes in ties.groups.values():
         scales[lanes] = np.float32(max((steps[lanes] / units[lanes]).max(), LEAST_SCALE))
     units = best_units()
+    _coarsen_dead_outputs(graph, ties, scales)
     if quiet:
         _put_silence_on_steps(graph, ties, needed[0], units, scales, offsets)
     _make_gains_whole(graph, ties, units, scales)
@@ -129,6 +132,15 @@ def _best_zero_point(low: Array, high: Array, plain: Array) -> tuple[int, Array]
     shared = np.where(plain, steps.max(axis=1, where=plain, initial=0, keepdims=True), steps)
     best = np.log(shared + LEAST_SCALE).sum(axis=1).argmin()
     return int(ZERO_POINTS[best]), steps[best]
+
+
+def _coarsen_dead_outputs(graph: Graph, ties: Ties, scales: Array) -> None:
+    """An output that was zero on every tap has been given the least scale of all."""
+    for node in graph.nodes:
+        if isinstance(op := node.op, form.Add) or (isinstance(op, form.Curve) and op.kind == "hard_swish"):
+            least = max(scales[ties.lanes[x][0]] for x in node.inputs) / MOST_REFINEMENT
+            lanes = ties.groups[ties.group[node.output]]
+            scales[lanes] = np.maximum(scales[lanes], np.float32(least))
 
 
 def _put_silence_on_steps(
