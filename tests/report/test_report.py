@@ -167,6 +167,19 @@ def test_a_bad_request_writes_nothing(path, cli, monkeypatch, options, cause):
     assert [file.name for file in path.parent.iterdir()] == ["job.db"]
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".json", ".PNG"])
+def test_a_report_replaces_an_earlier_one_but_no_table_reference_or_image(path, cli, written, suffix):
+    out = written(path, suffix)
+    assert cli("report", path, "--out", out)[0] == 0
+    if suffix == ".PNG":
+        Image.new("L", (8, 8)).save(out)
+    else:
+        out.write_text("file,label\na.wav,sound\n" if suffix == ".csv" else '{"version":1,"name":"flap"}')
+    mine = out.read_bytes()
+    code, _, error = cli("report", path, "--out", out)
+    assert (code, out.read_bytes()) == (1, mine) and "not an earlier report" in error
+
+
 def test_a_log_whose_name_is_not_utf_8_gets_its_report(path):
     named = path.rename(path.with_name("Pr\udcfcfung.db"))
     write_report(named, None, out := path.with_suffix(".html"))

@@ -36,7 +36,7 @@ def as_png(report: Report) -> bytes:
     key = [Patch(facecolor=COLOURS[state], edgecolor="#555", label=text) for state, text in MEANINGS.items()]
     figure.legend(handles=key, loc="outside lower center", ncols=len(key), frameon=False)
     content = io.BytesIO()
-    figure.savefig(content, format="png")
+    figure.savefig(content, format="png", metadata={"Software": "tapedge"})
     return content.getvalue()
 
 
