@@ -59,6 +59,8 @@ def test_names_that_differ_in_case_are_one(table):
     ("text", "message"),
     [
         ("name,class\nb.wav,sound\n", "header row with file, label"),
+        ("März;;\nDatei;Klasse;x\nb.wav;a;1,5\n", "row 2, 'Datei;Klasse;x', lacks file and label"),
+        ("Flange test, March, hall 2\nfile,class\nb.wav,a\n", "row 2, 'file,class', lacks label"),
         ("file,label\n", "lists no recordings"),
         ("PK\x03\x04\0\0", "not a text table"),
         ("file,label,Label\nb.wav,a,b\n", "two columns named label"),
@@ -68,6 +70,7 @@ def test_names_that_differ_in_case_are_one(table):
         ("file,label,x_mm,y_mm\nb.wav,a,1,5,2,5\n", "row 2 has more cells"),
         ('file,label,x_mm,y_mm\nb.wav,a,"1,234",2\n', "row 2: x_mm '1,234' is ambiguous"),
         ("file;label;x_mm;y_mm\nb.wav;a;1,5;1.200\n", "y_mm '1.200' is ambiguous; write 1200 or 1.2000"),
+        ("file;label;x_mm;y_mm\nb.wav;a;1.020.5;1\n", "x_mm must be a plain number"),
         ("file,label,x_mm,y_mm\nb.wav,a,1,nan\n", "row 2: y_mm must be a plain number"),
         ('file,label\nb.wav,"a\nc.wav,b\n', "row 2 .*quote"),
         ("file,label,simulated\nb.wav,a,perhaps\n", "row 2: simulated must be yes or no"),
@@ -77,6 +80,14 @@ def test_names_that_differ_in_case_are_one(table):
 def test_what_cannot_be_used_is_named_by_row(table, text, message):
     with pytest.raises(DataError, match=message):
         read_table(table(text))
+
+
+@pytest.mark.parametrize("cell", ["1.020,5", "1,020.5", "1\N{NO-BREAK SPACE}020,5", "1020,5 mm", "1020.5MM"])
+def test_a_number_may_keep_its_cell_format(table, cell):
+    assert read_table(table(f"file;label;x_mm;y_mm\nb.wav;a;{cell};-{cell}\n"))[0].position == (
+        1020.5,
+        -1020.5,
+    )
 
 
 def test_a_folder_gives_its_table_or_else_its_classes(table, tmp_path):

@@ -30,7 +30,9 @@ class Record:
 
     def millimetres(self, heading: str) -> float:
         """Raises a clause, for the caller to put `where` to."""
-        text = self[heading].replace("\N{MINUS SIGN}", "-")
+        text = folded(self[heading]).replace("\N{MINUS SIGN}", "-").removesuffix("mm").strip()
+        if grouped := re.fullmatch(r"-?[1-9]\d{0,2}(?:([.,])\d{3}(?!\1)[.,]\d+| \d{3}(?:[.,]\d+)?)", text):
+            text = text.replace(grouped[1] or " ", "")
         thousands = "." if self.separator == ";" else ","  # Semicolons go with decimal commas.
         if re.fullmatch(rf"-?[1-9]\d{{0,2}}[{thousands}]\d{{3}}", text):
             either = f"{text.replace(thousands, '')} or {text}0"
@@ -88,6 +90,7 @@ def _rows(table: Path, text: str, separator: str) -> Iterator[tuple[int, list[st
 
 def _find_header(table: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
     """The separator, and the header's row number and headings."""
+    nearest, found = (0, 0), "it is empty"
     for separator in ",;\t|":
         for number, cells in _rows(table, text[:HEADER_WITHIN], separator):
             header = ["_".join(re.findall(r"[^\W_]+", folded(cell))) for cell in cells]
@@ -95,5 +98,8 @@ def _find_header(table: Path, text: str, required: Sequence[str]) -> tuple[str, 
                 if twice := [name for name, count in Counter(header).items() if name and count > 1]:
                     raise DataError(f"{table} row {number} has two columns named {twice[0]}; keep one.")
                 return separator, number, header
-    first = text.strip().partition("\n")[0].strip()[:60]
-    raise DataError(f"{table} needs a header row with {', '.join(required)}; it starts with {first!r}.")
+            lacking = [name for name in required if name not in header]
+            if (likeness := (len(required) - len(lacking), sum(map(bool, cells)))) > nearest:
+                shown = separator.join(cells)[:80]
+                nearest, found = likeness, f"row {number}, {shown!r}, lacks {' and '.join(lacking)}"
+    raise DataError(f"{table} needs a header row with {', '.join(required)}; {found}.")
