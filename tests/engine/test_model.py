@@ -139,7 +139,7 @@ def test_a_back_end_must_exist_and_read_the_format():
     ("content", "words"),
     [
         (b"", "it is empty"),
-        (b"file,label\n", "not a TFLite or ONNX model"),
+        (b"file,label\n", "not a TFLite or ONNX model.*order of the arguments"),
         (b"PK\x03\x04", "archive"),
         (b"PK\x03\x04 archive/data.pkl", "PyTorch checkpoint"),
         (b"PK\x03\x04".ljust(30) + b"metadata.json", "Keras model"),

@@ -65,7 +65,9 @@ def format_of(content: bytes) -> Format:
         raise ModelError("it is a Keras model; convert it with tf.lite.TFLiteConverter first")
     if content[:2] == b"PK":
         return "npz"
-    raise ModelError("it is not a TFLite or ONNX model" if content else "it is empty")
+    if not content:
+        raise ModelError("it is empty")
+    raise ModelError("it is not a TFLite or ONNX model, nor an .npz one; check the order of the arguments")
 
 
 @contextmanager
