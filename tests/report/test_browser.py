@@ -138,6 +138,7 @@ def test_the_page_runs_the_instruments_jobs(page, log, monkeypatch):
         expect(page.locator("#banner strong")).to_have_text("Ready")
         expect(page.locator("#simulated")).to_be_hidden()
         assert top_row(page)[1:] == [UNTAPPED] * 3
+        expect(page.locator("#jobs option").first).to_have_text("Job 2: Rudder (latest)")
         page.select_option("#jobs", "1")
         expect(page.locator("#banner strong")).to_have_text("Defects found")
         with page.expect_download() as download:

@@ -8,7 +8,7 @@ import segno
 
 from support.jobs import CARD, add_job, add_tap, write_log
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Event, Status
+from tapedge.inspection.log.records import Event, Job, Status
 from tapedge.report.access import token_for
 from tapedge.report.server import create_app
 from tapedge_bench.instrument.browser import served
@@ -60,6 +60,12 @@ def test_the_map_is_sent_again_only_when_it_has_changed(log, client):
     assert "map" not in client.get(f"/state?seen={seen}").json
     add_tap(log, 1, ".", (25, 5))
     assert "50.0%" in client.get(f"/state?seen={seen}").json["map"]
+
+
+def test_a_spot_from_a_recording_says_where_to_find_it(log, client):
+    job = log.start_job(Job(rig="recordings")).id
+    tap = log.add_tap(log.entry(1)._replace(job=job, source="flange <1>.m4a", time_s=12.5), log.clip(1))
+    assert "flange &lt;1&gt;.m4a, at 12.50 s" in client.get(f"/jobs/{job}/spot?tap={tap}").json["html"]
 
 
 def test_a_spot_is_shown_against_the_reference_or_else_a_passed_neighbour(log, client):

@@ -69,7 +69,8 @@ function show(fresh) {
   state = { banner: state.banner, ...fresh };
   const named = state.jobs.map(([id, name]) => [id, `Job ${id}${name && `: ${name}`}`]);
   const chosen = $("#jobs").value;
-  fill($("#jobs"), [["", named.find(([id]) => id === state.job?.id && !chosen)?.[1] ?? "Latest job"], ...named]);
+  const latest = named.find(([id]) => id === state.job?.id && !chosen)?.[1];
+  fill($("#jobs"), [["", latest ? `${latest} (latest)` : "Latest job"], ...named]);
   if ($("#jobs").value !== chosen) $("#jobs").value = chosen;
   const { fault } = state.instrument ?? {};
   showBanner(fault ? ["fault", "Fault", fault] : (state.banner ?? ["untapped", "No job", "The log has none yet."]));
