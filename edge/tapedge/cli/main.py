@@ -60,7 +60,9 @@ def main(arguments: list[str] | None = None) -> None:
         sentence = None if "--debug" in arguments else _sentence_for(error)
         if not (sentence or service):
             raise
-        print(f"error: {sentence}" if sentence else traceback.format_exc(), file=sys.stderr)
+        from tapedge.inspection.display import say
+
+        say(f"error: {sentence}" if sentence else traceback.format_exc())
         if service:
             _halt_service(error, words)
         sys.exit(1)

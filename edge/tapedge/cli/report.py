@@ -25,11 +25,13 @@ def report(
     """Write a job's inspection report, or turn it into training data."""
     if not (out or data) or (model and not out):
         raise typer.BadParameter("Name the file to write, such as --out job.html.")
+    from tapedge.inspection.display import printable
+
     if out:
         from tapedge.report.write import write_report
 
-        print(*write_report(log, job, out, outlines, model), f"Wrote {out}", sep="\n")
+        print(*map(printable, write_report(log, job, out, outlines, model)), f"Wrote {out}", sep="\n")
     if data:
         from tapedge.report.labelled import write_data
 
-        print(*write_data(log, job, data, outlines, margin), f"Added to {data}", sep="\n")
+        print(*map(printable, write_data(log, job, data, outlines, margin)), f"Added to {data}", sep="\n")

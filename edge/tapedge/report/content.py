@@ -17,6 +17,8 @@ from tapedge.taps.outlines import Outline
 if TYPE_CHECKING:
     from tapedge.report.rejudge import SecondOpinion
 
+JOBS_NAMED = 5
+
 
 @dataclass(frozen=True)
 class Report:
@@ -36,6 +38,13 @@ class Report:
         """The part and its serial, on one short line."""
         job = self.survey.job
         return " ".join(job.name.split())[:70] or f"Job {job.id}"
+
+    @property
+    def other_jobs(self) -> list[str]:
+        """A line on the rest of the log, if there is any: one part's result must not pass for all of them."""
+        others = [job.title for job in self.log.jobs() if job.id != self.survey.job.id]
+        shown = ", ".join(["..."] * (len(others) > JOBS_NAMED) + others[-JOBS_NAMED:])
+        return [f"This is only {self.survey.job.title}. --job N gives another: {shown}."] if others else []
 
     @property
     def of_images(self) -> bool:

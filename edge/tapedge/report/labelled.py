@@ -24,6 +24,7 @@ def write_data(
     """
     with Log(log_path) as log:
         report = Report(log, Survey.read(log, job))
+        others = report.other_jobs if job is None else []
         if not report.of_images:
             labels = _add_taps(report, folder, outlines, margin_mm)
         elif outlines:
@@ -32,8 +33,10 @@ def write_data(
             labels = _add_images(report, folder)
     if not labels:
         other = "" if report.of_images else ", or give --outlines"
-        raise DataError(f"No {report.item} has a label: confirm or overrule some with tapedge serve{other}.")
-    return [f"{count:,} {report.item}s of {label!r}" for label, count in Counter(labels).most_common()]
+        problem = f"No {report.item} has a label: confirm or overrule some with tapedge serve{other}."
+        raise DataError(" ".join([problem, *others]))
+    counts = Counter(labels).most_common()
+    return [*(f"{count:,} {report.item}s of {label!r}" for label, count in counts), *others]
 
 
 def _add_taps(report: Report, folder: Path, outlines: Path | None, margin_mm: float | None) -> list[str]:

@@ -31,7 +31,8 @@ def show_map(log_path: Path, job: int | None, console: Console) -> None:
         return
     lattice, shown = chart.lattice, largest(chart, _MOST_INDICATIONS)
     title = f"{number(lattice.width_mm)} x {number(lattice.height_mm)} mm, from the top left"
-    console.print(Text(f"\n{'SIMULATED panel' if survey.job.simulated else 'Map'}, {title}", "bold"))
+    subject = "SIMULATED panel" if survey.job.simulated else printable(survey.job.title)
+    console.print(Text(f"\n{subject}, {title}", "bold"))
 
     step = math.ceil(max(lattice.rows / _MOST_ROWS, lattice.columns / max(console.width // 2, 1)))
     cells = [[_cell(STATES[state]) for state in row] for row in shrink(chart.states, step).tolist()]

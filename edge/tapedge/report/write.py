@@ -50,7 +50,8 @@ def write_report(
         report = Report(log, survey, known, second)
         write_atomically(out, FORMATS[out.suffix.lower()](report))
         headline = f"Job {survey.job.id}{' (SIMULATED)' * survey.job.simulated}: {report.result[1]}."
-        return [headline, report.summary, *(second.summary() if second else [])]
+        others = report.other_jobs if job is None else []
+        return [headline, report.summary, *(second.summary() if second else []), *others]
 
 
 def _keep_other_file(out: Path) -> None:

@@ -41,6 +41,12 @@ class Job:
         return f"{self.part} {self.serial}".strip()
 
     @property
+    def title(self) -> str:
+        """Its number and name, on one short line."""
+        name = " ".join(self.name.split())[:70]
+        return f"Job {self.id} ({name})" if name else f"Job {self.id}"
+
+    @property
     def from_files(self) -> bool:
         """Nobody goes back to tap again, so all the taps at a position are one spot."""
         return self.rig in ("recordings", "images")
