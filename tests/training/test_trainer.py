@@ -7,7 +7,7 @@ import torch
 
 from support.recordings import knocks
 from tapedge.errors import ModelError
-from tapedge_training.optimise.augment import SHIFT_SAMPLES, augment
+from tapedge_training.optimise.augment import LOUD_SHARE, SHIFT_SAMPLES, augment
 from tapedge_training.optimise.recipes import Recipe, choose_recipe
 from tapedge_training.optimise.trainer import Examples, Run, predict, train_network
 
@@ -93,6 +93,14 @@ def test_augmenting_varies_timing_polarity_and_gain_within_full_scale():
     assert 0.4 < np.mean(peaks > 0) < 0.6
     assert np.abs(peaks).min() < 0.15
     assert np.abs(peaks).max() == 1
+
+
+def test_some_taps_are_heard_in_rumble_that_would_mask_a_hum():
+    tones = np.tile(np.sin(np.arange(2048, dtype=np.float32)) / 4, (1000, 1))
+    power = np.abs(np.fft.rfft(augment(tones, np.random.default_rng(0)))) ** 2
+    rumble_db = 10 * np.log10(power[:, :20].sum(1) / power.sum(1))
+    assert np.mean(rumble_db > -22) == pytest.approx(LOUD_SHARE, abs=0.02)
+    assert np.median(rumble_db) < -40
 
 
 def test_default_steps_grow_with_the_data_up_to_a_limit():

@@ -118,5 +118,8 @@ def build_network(arch: str, classes: int, window: int = 2048) -> Network:
         )
     body = nn.Sequential(*layers())
     with torch.no_grad():
+        # One filter starts as a low-pass: from random ones alone, a network can stay deaf to low notes.
+        low = next(body.parameters())[0]
+        low[:] = torch.hann_window(low.numel() + 1)[1:] / 4
         features = body.eval()(torch.zeros(1, 1, 1, window)).numel()
     return Network(body.train(), nn.Linear(features, classes), window)
