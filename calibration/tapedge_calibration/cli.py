@@ -36,10 +36,9 @@ def calibrate(
     level: LevelOption = None,
 ) -> None:
     """Give a classifier its card: calibrated confidence, thresholds and what its taps sound like."""
-    from tapedge.inspection.display import printable
+    from tapedge.inspection.display import aligned
     from tapedge_calibration.calibrate import Options, calibrate_file
 
     card = calibrate_file(model, data, out, Options(labels, sound, held_out, rate, scaling, level))
     print(f"Wrote {out}")
-    for name, text in card.describe():
-        print(f"{name:16}{printable(text)}")
+    print(aligned(card.describe()))

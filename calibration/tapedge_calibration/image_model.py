@@ -13,7 +13,7 @@ from tapedge.images.dataset import ImageSet
 from tapedge.images.recipe import FeatureSet, descriptor_of
 from tapedge.taps.tapset import classes_of, sound_classes, targets_of
 from tapedge_calibration.card import Described, fit_card
-from tapedge_calibration.folds import specimen_folds, specimen_numbers, specimens_per_class
+from tapedge_calibration.folds import runs_of, specimen_numbers, specimens_per_class, validation_folds
 from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import Projection, on_columns, standardise, whiten
 from tapedge_calibration.rsae import Rsae
@@ -62,7 +62,7 @@ def fit_image_model(
     groups, validation, notes = groups_of(labels, images.specimens, classes)
     features, image_of = images.with_copies()
     labels, groups = labels[image_of], groups[image_of]
-    parts = specimen_folds(labels, groups, folds if folds > 1 else 5, seed)[:folds]
+    parts = validation_folds(labels, groups, folds, seed)
     scores = np.full((len(labels), len(classes)), np.nan)
     for train, test in parts:
         kelm, _ = fit_kelm(features[train], labels[train], groups[train], search, seed, len(classes))
@@ -108,11 +108,8 @@ def groups_of(labels: Array, specimens: Array, classes: Sequence[str]) -> tuple[
         if unnamed := (specimens == "").sum():
             notes.append(f"{unnamed:,} images name no specimen and count as one each, which may flatter.")
         return groups, f"whole specimens left out ({groups.max() + 1:,} in all)", notes
-    groups = labels * RUNS_PER_CLASS
-    for label, count in enumerate(np.bincount(labels)):
-        groups[labels == label] += np.arange(count) * RUNS_PER_CLASS // count
     note = (
         "The accuracy may flatter: the data does not name two specimens for each class, so images of one "
         "specimen were both trained on and tested. Give the CSV a specimen column and more specimens."
     )
-    return groups, "runs of neighbouring files left out, not specimens", [note]
+    return runs_of(labels, RUNS_PER_CLASS), "runs of neighbouring files left out, not specimens", [note]

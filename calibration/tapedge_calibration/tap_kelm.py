@@ -1,6 +1,6 @@
 """A KELM for taps. Sets of features compete on specimens left out, inside each fold that is reported on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +11,14 @@ from tapedge.graph.card import Card, Head
 from tapedge.taps.dataset import Data, read_taps
 from tapedge.taps.features import tap_features
 from tapedge.taps.quality import tap_fault
+from tapedge.taps.tap import scale_windows
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.card import fit_card
-from tapedge_calibration.folds import specimens_per_class
+from tapedge_calibration.folds import Folds, specimens_per_class
 from tapedge_calibration.kelm import balanced_sample, solve_kelm
 from tapedge_calibration.kelm_search import Search, setting_errors
 
-KINDS = ("decay-1", "decay-1+timbre-1", "modes-1", "decay-1+timbre-1+modes-1")
+KINDS = ("decay-1", "decay-1+timbre-2", "modes-2", "decay-1+timbre-2+modes-2")
 """The quickest first, and all families last."""
 GAMMA, LEAST_C, MOST_C = 0.5, 3.0, 30.0
 """Not searched, so that every fold scores on the final model's scale and thresholds carry over."""
@@ -39,6 +40,9 @@ class FeatureSet:
     taps: TapSet
     values: Array
 
+    def __getitem__(self, rows: Array) -> "FeatureSet":
+        return FeatureSet(self.name, self.taps[rows], self.values[rows])
+
 
 @dataclass(frozen=True, eq=False)
 class TapKelm:
@@ -48,12 +52,22 @@ class TapKelm:
     kelm: Kelm
     scores: Array
 
+    @property
+    def origin(self) -> str:
+        return f"KELM on {self.features.name} features, fitted to {len(self.scores):,} taps"
+
     def card(self, draft: Card, validation: str) -> Card:
         """`draft` with this KELM as its head, in this KELM's window, and with thresholds from `scores`."""
         taps, head = self.features.taps, Head(features=self.features.name, matrices=self.kelm.matrices())
         draft = draft.model_copy(update={"head": head, "outputs": "logits"})
         held = np.asarray(np.isfinite(self.scores).all(1))
         return fit_card(draft, self.scores[held], taps[held], validation, like=None if held.all() else taps)
+
+
+def network_set(taps: TapSet, pooled: Callable[[Array], Array], card: Card) -> FeatureSet:
+    """pooled: a network's features for one input, which `card` says how to scale."""
+    values = [pooled(scale_windows(window, card.scaling, card.level)) for window in taps.windows]
+    return FeatureSet(NETWORK, taps, np.array(values))
 
 
 def spectral_sets(taps: TapSet, kinds: Sequence[str] = KINDS) -> list[FeatureSet]:
@@ -72,12 +86,12 @@ def fit_tap_kelm(
     sets: Sequence[FeatureSet],
     labels: Array,
     groups: Array,
-    folds: Sequence[tuple[Array, Array]],
+    folds: Folds,
     seed: int = 0,
 ) -> TapKelm:
     """sets: the cheapest first and the fullest last. labels: class numbers. groups: what stays together.
 
-    folds: (training rows, held-out rows). A tap that no fold holds out scores NaN.
+    A tap that no fold holds out scores NaN.
     """
     classes = labels.max() + 1
     # Taps of one group are near copies, and so deserve a looser fit than as many taps that stand alone.

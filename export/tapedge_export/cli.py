@@ -24,10 +24,9 @@ def teach(
     settings: SettingsOption = None,
 ) -> None:
     """Teach a model a new material from a few taps on three or more known spots of each class."""
-    from tapedge.inspection.display import printable
+    from tapedge.inspection.display import aligned
     from tapedge_export.lesson import Lesson, teach_file
 
     card = teach_file(model, data or Lesson(labels, spots, taps, rig, settings), out, sound)
     print(f"Wrote {out}")
-    for name, text in card.describe():
-        print(f"{name:16}{printable(text)}")
+    print(aligned(card.describe()))

@@ -12,7 +12,7 @@ from tapedge.taps.dataset import Recording, choose_framing, load_taps, recording
 from tapedge.taps.equipment import equipment_of, note_equipment
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.tap import Framing
-from tapedge.taps.tapset import TapSet, require_classes
+from tapedge.taps.tapset import MAX_NAME, TapSet, require_classes
 from tapedge_export.teach import load_pupil, passing_classes, teach
 
 
@@ -49,17 +49,17 @@ def _record(lesson: Lesson, framing: Framing, out: Path, sound: str | None) -> P
     from tapedge.taps.collection import add_recordings
 
     classes = [" ".join(name.split()) for name in lesson.labels.split(",")]
-    if not all(0 < len(name) <= 200 for name in classes) or not 1 < len(set(map(folded, classes))) == len(
-        classes
-    ):
+    distinct = {folded(name) for name in classes if 0 < len(name) <= MAX_NAME}
+    if len(distinct) < max(len(classes), 2):
         raise SettingsError(f"--labels takes two distinct names or more, with commas, not {lesson.labels!r}.")
     passing_classes(classes, sound)
     folders = (out.with_name(f"{out.stem}-taps-{number}") for number in count(1))
     folder = next(each for each in folders if not each.exists())
 
     def keep(label: str, spot: int, clip: Clip) -> None:
+        samples, rate_hz = clip.samples, clip.sample_rate
         tap = Recording(
-            label, label, "", None, f"spot-{spot}", live.simulated, clip.samples, clip.sample_rate
+            label, label, spot=f"spot-{spot}", simulated=live.simulated, samples=samples, rate_hz=rate_hz
         )
         add_recordings(folder, [tap])
 
@@ -68,5 +68,5 @@ def _record(lesson: Lesson, framing: Framing, out: Path, sound: str | None) -> P
         say(f"The taps are kept in {folder}.")
         for label, spot in product(classes, range(1, lesson.spots + 1)):
             prompt = f"Tap {label} spot {spot} of {lesson.spots}, {lesson.taps} times."
-            live.collect(prompt, lesson.taps, partial(keep, label, spot))
+            live.collect(prompt, lesson.taps, partial(keep, label, spot), label)
     return folder

@@ -16,17 +16,21 @@ from tapedge.graph.card_file import read_card
 from tapedge.graph.modelfile import find_model, format_of, read_model_bytes
 from tapedge.inspection.judging.judge import draft_for
 from tapedge.taps.dataset import choose_framing
-from tapedge.taps.tap import scale_windows
 from tapedge.taps.tapset import TapSet, sound_classes
-from tapedge_calibration.folds import specimen_folds, specimen_numbers, specimens_per_class
-from tapedge_calibration.tap_kelm import NETWORK, FeatureSet, fit_tap_kelm, spectral_sets
+from tapedge_calibration.folds import (
+    FOLDS,
+    balanced_error,
+    specimen_folds,
+    specimen_numbers,
+    specimens_per_class,
+    turns_of,
+)
+from tapedge_calibration.tap_kelm import fit_tap_kelm, network_set, spectral_sets
 from tapedge_export.head import write_with_head
 
 MIN_SPOTS = 3
-MAX_FOLDS = 5
 TOLD_APART = 0.75
 """The least balanced accuracy between two sides: half-way from guessing to perfect."""
-NEVER = 1e9
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ def load_pupil(model: Path, out: Path) -> Pupil:
     return Pupil(model.name, card, content, features)
 
 
-def passing_classes(classes: Sequence[str], sound: str | None) -> tuple[str, ...]:
+def passing_classes(classes: Sequence[str], sound: str | Sequence[str] | None) -> tuple[str, ...]:
     if not (found := sound_classes(classes, sound)):
         raise SettingsError(f"Say which of {', '.join(classes)} is sound, with --sound.")
     return found
@@ -99,31 +103,12 @@ def teach(
 
     sets = spectral_sets(taps)
     if pupil.features:
-        pooled = [
-            pupil.features(scale_windows(window, draft.scaling, draft.level)) for window in taps.windows
-        ]
-        sets.insert(0, FeatureSet(NETWORK, taps, np.array(pooled)))
+        sets.insert(0, network_set(taps, pupil.features, draft))
     turns = spots if place == "specimen" else turns_of(labels, spots)
-    folds = specimen_folds(labels, turns, min(counts.min(), MAX_FOLDS))
+    folds = specimen_folds(labels, turns, min(counts.min(), FOLDS))
     fit = fit_tap_kelm(sets, labels, turns, folds)
     card = fit.card(draft, f"with whole {place}s left out in {len(folds)} folds")
-    card = _with_findings(card, fit.scores, labels)
-    write_with_head(card, out, pupil.network)
-    return card
-
-
-def turns_of(labels: Array, spots: Array) -> Array:
-    """(n,) 0 for the taps of each class's first spot, 1 for its second, and so on. A spot has one turn.
-
-    Spots of one turn are left out together: they often lie alike on their parts, and then sound more like
-    each other than like their own classes.
-    """
-    _, firsts, numbers = np.unique(spots, return_index=True, return_inverse=True)
-    turns = np.empty(len(firsts), int)
-    for label in np.unique(labels):
-        own = np.flatnonzero(labels[firsts] == label)
-        turns[own[firsts[own].argsort()]] = np.arange(len(own))
-    return np.asarray(turns[numbers])
+    return write_with_head(_with_findings(card, fit.scores, labels), out, pupil.network)
 
 
 def _places(taps: TapSet) -> tuple[Array, str, tuple[str, ...]]:
@@ -140,8 +125,8 @@ def _places(taps: TapSet) -> tuple[Array, str, tuple[str, ...]]:
 def _with_findings(card: Card, scores: Array, labels: Array) -> Card:
     """Notes the classes that were not told apart, and shuts the verdicts if that is sound and defect."""
     assert card.thresholds and card.measured
-    is_sound = np.isin(card.classes, card.sound)
-    if (told := _balanced(is_sound[scores.argmax(1)], is_sound[labels])) < TOLD_APART:
+    is_sound = card.is_sound
+    if (told := 1 - balanced_error(is_sound[scores.argmax(1)], is_sound[labels])) < TOLD_APART:
         shut = {"false_pass_rate": 0.0, "sound_pass_rate": 0.0, "false_call_rate": 0.0, "undecided_rate": 1.0}
         finding = (
             f"These taps cannot tell the classes apart: sound against defect was {told:.0%} right on places "
@@ -149,9 +134,7 @@ def _with_findings(card: Card, scores: Array, labels: Array) -> Card:
         )
         return card.model_copy(
             update={
-                "thresholds": card.thresholds.model_copy(
-                    update={"pass_margin": NEVER, "defect_margin": -NEVER}
-                ),
+                "thresholds": card.thresholds.model_copy(update={"usable": False, "defect_margin": -1e9}),
                 "measured": card.measured.model_copy(update=shut),
                 "notes": (finding, *card.notes),
             }
@@ -159,13 +142,11 @@ def _with_findings(card: Card, scores: Array, labels: Array) -> Card:
     findings = []
     for one, other in combinations(range(len(card.classes)), 2):
         rows = (labels == one) | (labels == other)
-        if (told := _balanced(scores[rows, one] > scores[rows, other], labels[rows] == one)) < TOLD_APART:
+        if (
+            told := 1 - balanced_error(scores[rows, one] > scores[rows, other], labels[rows] == one)
+        ) < TOLD_APART:
             findings.append(
                 f"These taps cannot tell {card.classes[one]!r} from {card.classes[other]!r}: "
                 f"{told:.0%} right on places left out, where guessing gets 50%."
             )
     return card.model_copy(update={"notes": (*findings, *card.notes)})
-
-
-def _balanced(said: Array, truth: Array) -> float:
-    return float(said[truth].mean() + 1 - said[~truth].mean()) / 2

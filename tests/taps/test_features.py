@@ -48,11 +48,19 @@ def test_decay_ignores_rumble():
     assert np.median(np.abs(of(tap + rumble, "decay-1") - of(tap, "decay-1"))) < 0.5
 
 
+@pytest.mark.parametrize("kind", ["timbre-2", "modes-2"])
+def test_mains_hum_changes_less_than_another_tap_does(kind):
+    tap, other = knocks(2).windows[:2]
+    hum = 0.14 * tap.std() * (np.sin(2 * np.pi * 50 * TIME) + 0.3 * np.sin(2 * np.pi * 150 * TIME))
+    hummed, struck = (np.abs(of(each, kind) - of(tap, kind)).max() for each in (tap + hum, other))
+    assert hummed < struck
+
+
 def test_modes_follow_pitch_rather_than_how_hard_each_was_struck():
     noise = np.random.default_rng(0).normal(0, 0.003, len(TIME))
-    usual = of(mode(2000) + mode(5000) + noise, "modes-1")
-    struck_elsewhere = of(1.4 * mode(2000) + 0.4 * mode(5000) + noise, "modes-1")
-    detuned = of(mode(2060) + mode(5150) + noise, "modes-1")
+    usual = of(mode(2000) + mode(5000) + noise, "modes-2")
+    struck_elsewhere = of(1.4 * mode(2000) + 0.4 * mode(5000) + noise, "modes-2")
+    detuned = of(mode(2060) + mode(5150) + noise, "modes-2")
     assert np.linalg.norm(detuned - usual) > 3 * np.linalg.norm(struck_elsewhere - usual)
 
 
@@ -71,7 +79,7 @@ def test_features_of_another_version_are_refused(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "count", "length"), [("decay-1", 48, 191.85), ("timbre-1", 110, 226.12), ("modes-1", 689, 91.27)]
+    ("kind", "count", "length"), [("decay-1", 48, 191.85), ("timbre-2", 105, 191.85), ("modes-2", 675, 91.36)]
 )
 def test_a_named_family_never_changes(kind, count, length):
     """Stored models depend on these values: give a changed family a new number instead."""

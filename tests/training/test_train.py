@@ -84,6 +84,7 @@ def test_ctrl_c_keeps_the_work_and_the_same_command_finishes_it(cli, data, tmp_p
 def test_an_npz_is_a_kelm_and_needs_no_pytorch(cli, data, unseen, tmp_path):
     program = "import sys; sys.modules['torch'] = None; from tapedge.cli.main import main; main()"
     subprocess.run([sys.executable, "-c", program, "train", data, "--out", tmp_path / "m.npz"], check=True)
+    assert "Stock runtimes" not in cli("info", tmp_path / "m.npz")[1]
     assert_it_judges(cli, tmp_path / "m.npz", unseen)
 
 
@@ -92,7 +93,10 @@ def test_auto_puts_a_better_kelm_in_the_networks_card(cli, data, unseen, tmp_pat
     _, out, err = cli(
         "train", data, "--out", tmp_path / "m.tflite", "--arch", "auto", "--steps", 2, "--folds", 2
     )
-    assert "kelm 100.0%, ticnn under" in out, err
+    assert "kelm 100.0%, ticnn at most" in out, err
+    for said in (out, cli("info", tmp_path / "m.tflite")[1]):
+        assert "do not run the head" in said
+        assert "The ticnn alone, which is all that a stock runtime runs, scored at most 7" in said
     assert read_card(tmp_path / "m.tflite").head
     assert_it_judges(cli, tmp_path / "m.tflite", unseen)
 
@@ -115,6 +119,7 @@ def test_auto_takes_the_cheaper_at_equal_accuracy(errors, chosen):
         ("m.h5", (), ".tflite or .onnx"),
         ("m.npz", ("--arch", "densenet"), ".tflite or .onnx"),
         ("m.tflite", ("--arch", "kelm"), ".npz or .onnx"),
+        ("m.npz", ("--steps", 9), "for networks"),
         ("m.tflite", ("--arch", "rsae-kelm"), "for images"),
         ("m.tflite", ("--sound", "whole"), "'whole' is not among"),
         ("m.tflite", ("--window", 0), "window length"),

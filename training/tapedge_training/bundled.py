@@ -26,8 +26,7 @@ def rebuild(
     taps = recordings(panels(panel_count, first_seed=FIRST_SEED), 2, (SOUND,) * 5 + CLASSES)
     outcome = train_model(list(taps), work / NAME, TrainOptions(arch="densenet", folds=1, steps=steps))
     write_atomically(out, (work / NAME).read_bytes())
-    for name, text in outcome.describe():
-        print(f"{name}: {text}")
+    print(outcome)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from tapedge.graph.card_file import holds_kelm, read_card
 from tapedge.graph.form import Graph
 from tapedge.graph.modelfile import find_model
 from tapedge.graph.read import read_graph
+from tapedge.inspection.display import aligned
 from tapedge.taps.dataset import load_taps, recordings_of
 from tapedge.taps.tap import scale_windows
 from tapedge_calibration.calibrate import Options, calibrated, draft_input, first_draft, name_outputs
@@ -60,7 +61,7 @@ def export_model(model: Path, data: Path | None, out: Path, options: Options) ->
 
     fidelity = export_network(graph, out, found.inputs, labels=found.labels, card=found.card)
     if (written := read_card(out)) and written.thresholds:
-        remarks += [f"{name:16}{text}" for name, text in written.describe()]
+        remarks.append(aligned(written.describe()))
     else:
         remarks.append("It has no thresholds, and passes nothing until `tapedge calibrate` gives it some.")
     return "\n".join([f"Wrote {out}: {fidelity.summary()}.", *remarks])

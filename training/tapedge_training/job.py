@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from tapedge.errors import TapedgeError
 from tapedge.graph.card import Card
-from tapedge.inspection.display import printable
+from tapedge.inspection.display import aligned
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class TrainOptions:
 class AdaptOptions:
     """As `tapedge adapt --help` describes them."""
 
-    method: str = "head"
+    method: Literal["head", "paper"] = "head"
     steps: int | None = None
     seed: int = 0
     sound: str | None = None
@@ -44,11 +45,8 @@ class Outcome:
     card: Card
     findings: list[tuple[str, str]]
 
-    def describe(self) -> list[tuple[str, str]]:
-        return [(name, printable(text)) for name, text in self.card.describe() + self.findings]
-
     def __str__(self) -> str:
-        return "\n".join(f"{name:16}{text}" for name, text in self.describe())
+        return aligned(self.card.describe() + self.findings)
 
 
 def float_path(model: Path) -> Path:

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import typer
@@ -53,7 +53,7 @@ def verdicts_of(model: Path, recordings: list[Recording]) -> Array:
 
 def main(
     data: Annotated[list[Path] | None, typer.Argument(help="As for tapedge_bench.learning.transfer.")] = None,
-    method: str = "head",
+    method: Literal["head", "paper"] = "head",
     source_steps: Annotated[int, typer.Option(min=1)] = 800,
     cache: Annotated[Path | None, typer.Option(help="Keep the source networks here, and reuse them.")] = None,
 ) -> None:

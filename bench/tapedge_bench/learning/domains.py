@@ -14,7 +14,7 @@ from tapedge.rig.simulator import MATERIALS
 from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of
 from tapedge.taps.tapset import TapSet, sound_classes
 from tapedge_calibration.card import fit_card
-from tapedge_export.teach import turns_of
+from tapedge_calibration.folds import turns_of
 from tapedge_training.adapt.start import Start
 from tapedge_training.optimise.recipes import Recipe
 from tapedge_training.optimise.trainer import SCALING, Examples, Run, predict, train_network
@@ -70,7 +70,9 @@ def train_source(task: Task, steps: int, cache: Path | None) -> tuple[Start, Car
     examples, validation = Examples.of(taps.windows, taps.targets(taps.classes)), plan_validation(taps, 1, 0)
     ((train, test),) = validation.folds
     twin, network = (
-        train_network("densenet", rows, len(taps.classes), Recipe(steps), Run(folder=cache))[0]
+        train_network(
+            "densenet", rows, len(taps.classes), Recipe(steps), Run(folder=cache), draft.sound_numbers
+        )[0]
         for rows in (examples[train], examples)
     )
     card = fit_card(draft, predict(twin, examples[test]), taps[test], validation.words, like=taps)

@@ -21,8 +21,9 @@ from tapedge.taps.features import tap_features
 from tapedge.taps.tapset import TapSet
 from tapedge_bench.learning.accuracy import Judged, Split, judge_all, name_of, print_rates
 from tapedge_bench.timing import back_to_back, medians
+from tapedge_calibration.folds import turns_of
 from tapedge_calibration.tap_kelm import KINDS
-from tapedge_export.teach import load_pupil, teach, turns_of
+from tapedge_export.teach import load_pupil, teach
 
 TIMED_TAPS = 200
 

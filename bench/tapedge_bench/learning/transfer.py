@@ -21,13 +21,13 @@ from tapedge.arrays import Array
 from tapedge.taps.dataset import load_taps
 from tapedge_bench.learning.classical_transfer import TRANSFERS
 from tapedge_bench.learning.domains import Task, tasks, tested_rows, train_source
+from tapedge_calibration.folds import FOLDS, turns_of
 from tapedge_calibration.tap_kelm import NETWORK, FeatureSet, fit_tap_kelm
-from tapedge_export.teach import turns_of
 from tapedge_training.adapt.command import spectral_candidates
-from tapedge_training.adapt.head import in_common, matching, rows_of, source_heads, transfer_head
-from tapedge_training.adapt.weights import Transfer, reestimate_statistics, transfer_network
+from tapedge_training.adapt.head import in_common, matching, source_heads, transfer_head
+from tapedge_training.adapt.weights import Transfer, transfer_network
 from tapedge_training.optimise.trainer import Run, pooled_features, predict
-from tapedge_training.validation import FOLDS, folds_by_spot, plan_validation
+from tapedge_training.validation import plan_validation
 
 SHARES = (0, 0.02, 0.05, 0.1)
 
@@ -57,7 +57,6 @@ class Contest:
         return {
             **{name: partial(self.classical, name) for name in TRANSFERS},
             "DenseNet, no transfer": partial(self.network, Transfer(self.steps, False, False)),
-            "DenseNet + batch-norm statistics": self.statistics,
             "DenseNet + MMD": partial(self.network, Transfer(self.steps, pseudo_labels=False)),
             "DenseNet + MMD + pseudo-labels": partial(self.network, Transfer(self.steps)),
             "`teach`": self.teach,
@@ -75,14 +74,8 @@ class Contest:
         network, given = self.start.network, replace(self.examples, labels=labels)[~tested]
         if method.mmd or labels.max() >= 0:
             network = transfer_network(
-                network, self.source, given, self.start.sound, method, Run(seed, self.cache)
+                network, self.source, given, self.start.draft.sound_numbers, method, Run(seed, self.cache)
             )
-        return np.asarray(predict(network, self.examples[tested]).argmax(axis=1))
-
-    def statistics(self, labels: Array, tested: Array, _: int) -> Array | None:
-        if labels.max() >= 0:
-            return None
-        network = reestimate_statistics(self.start.network, self.examples[~tested])
         return np.asarray(predict(network, self.examples[tested]).argmax(axis=1))
 
     def teach(self, labels: Array, tested: Array, _: int) -> Array | None:
@@ -90,7 +83,7 @@ class Contest:
         if not (known := labels >= 0).any():
             return None
         sets = [s for s in self.sets if s.taps.framing == self.target.framing]
-        few = [rows_of(each, known) for each in sets]
+        few = [each[known] for each in sets]
         fit = fit_tap_kelm(few, labels[known], turns_of(labels[known], self.target.spots[known]), [])
         return np.asarray(fit.kelm.scores(self._like(fit.features)[tested]).argmax(axis=1))
 
@@ -99,9 +92,8 @@ class Contest:
         return None if labels.max() >= 0 else np.asarray(scores.argmax(axis=1))
 
     def moved_head(self, labels: Array, tested: Array, _: int) -> Array:
-        sets = [rows_of(each, ~tested) for each in self.sets]
-        folds = folds_by_spot(labels[~tested], self.target.spots[~tested], len(self.start.draft.classes))
-        head = transfer_head(self.heads, sets, labels[~tested], self.start.sound, folds)
+        sets = [each[~tested] for each in self.sets]
+        head = transfer_head(self.heads, sets, labels[~tested], self.start.draft.sound_numbers)
         return np.asarray(head.kelm.scores(self._like(head.features)[tested]).argmax(axis=1))
 
     def _like(self, features: FeatureSet) -> Array:

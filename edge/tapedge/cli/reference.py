@@ -38,6 +38,7 @@ def reference(
 ) -> None:
     """Tap known good spots, for `run` to compare with. It needs no training."""
     from tapedge.inspection.collector import describe_check
+    from tapedge.inspection.display import aligned
     from tapedge.tasks import reference as task
 
     if more and not inputs:
@@ -56,6 +57,5 @@ def reference(
         raise typer.Exit(0 if result.ok else 1)
     else:
         made = task.try_on_defects(name, origin) if defects else task.make_reference(name, origin, sound)
-        for heading, text in made.card.describe():
-            print(f"{heading:16}{text}")
+        print(aligned(made.card.describe()))
         print(f"Kept as {made.name}; `tapedge run` without --model uses the newest reference.")

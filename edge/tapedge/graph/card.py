@@ -230,6 +230,10 @@ class Card(Stored):
         return np.array([name in self.sound for name in self.classes])
 
     @property
+    def sound_numbers(self) -> list[int]:
+        return [self.classes.index(name) for name in self.sound]
+
+    @property
     def examples(self) -> str:
         return "images" if self.kind == "images" else "taps"
 
@@ -243,8 +247,18 @@ class Card(Stored):
             framing = self.framing
             window = f"{framing.length} samples at {framing.rate_hz} Hz, from {framing.lead} before the onset"
             lines.append(("Window", window))
+        if self.head:
+            lines += [
+                (
+                    "Head",
+                    f"KELM on {self.head.features} features, which gives the verdicts and any rates below",
+                ),
+                (
+                    "Stock runtimes",
+                    "do not run the head: they and Model.logits give the network's own scores",
+                ),
+            ]
         lines += [
-            ("Head", f"KELM on {self.head.features} features" if self.head else ""),
             ("Origin", self.origin),
             ("Simulated", "trained on simulation: it never passes a real tap" if self.simulated else ""),
             (

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections import Counter
+from collections.abc import Iterable
 
 import typer
 
@@ -19,6 +20,11 @@ LONGEST_WHERE = 26
 def printable(text: str) -> str:
     """Names and notes cannot steer the terminal."""
     return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)
+
+
+def aligned(lines: Iterable[tuple[str, str]]) -> str:
+    """Names, and their texts in a column beside them."""
+    return "\n".join(f"{name:15} {printable(text)}" for name, text in lines)
 
 
 def say(text: str) -> None:

@@ -1,6 +1,6 @@
 """Spectral and decay features of taps, for a KELM. None depends on a tap's level or polarity.
 
-A model file names the families that it was fitted on, as in `decay-1+timbre-1`. A family that changes gets a
+A model file names the families that it was fitted on, as in `decay-1+timbre-2`. A family that changes gets a
 new number, so that no model is ever fed features other than its own.
 """
 
@@ -11,12 +11,12 @@ import numpy as np
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import ModelError
-from tapedge.taps.spectrum import HIGH_HZ, LOW_HZ, decibels
+from tapedge.taps.spectrum import HIGH_HZ, KNEE_HZ, decibels, slope_of
 
 RUMBLE_HZ = 700.0
 """Wind and handling lie below, and would swamp a decay."""
-KNEE_HZ = 700.0
-"""Bands are evenly spaced below about this frequency, and in proportion above it, as on the mel scale."""
+HUM_HZ = 250.0
+"""Mains hum lies below, and can tell two days' recordings apart better than a defect does."""
 
 FRAME_S = 0.0027
 DECAY_BANDS = 6
@@ -57,6 +57,7 @@ def _decay(windows: Floats, rate_hz: int) -> Floats:
 
 def _timbre(windows: Floats, rate_hz: int) -> Floats:
     """The spectrum's outline, over the window and over the contact, which is longer on a soft spot."""
+    windows = slope_of(windows)[0]  # So short a stretch would otherwise spread hum over its low bands.
     contact = windows[:, : 2 * round(np.clip(FRAME_S * rate_hz, 16, windows.shape[1] // 4))]
     outlines = [
         _level(_smoothed(_power(part, _fading(part.shape[1])), rate_hz, width))
@@ -83,8 +84,8 @@ def _modes(windows: Floats, rate_hz: int) -> Floats:
 
 FAMILIES: dict[str, Callable[[Floats, int], Floats]] = {
     "decay-1": _decay,
-    "timbre-1": _timbre,
-    "modes-1": _modes,
+    "timbre-2": _timbre,
+    "modes-2": _modes,
 }
 
 
@@ -108,7 +109,7 @@ def _gaussians(count: int, rate_hz: int, width: float) -> tuple[Array, Floats, A
     """Each band's bins and weights, end to end, and where each band starts. None is narrower than a bin."""
     bin_hz = rate_hz / 2 / (count - 1)
     bins, weights = list[Array](), list[Array]()
-    centre = LOW_HZ / bin_hz
+    centre = HUM_HZ / bin_hz
     while len(bins) < 2 or centre * bin_hz < min(HIGH_HZ, 0.45 * rate_hz):
         step = max(width * (centre + KNEE_HZ / bin_hz), 1)
         near = np.arange(np.ceil(centre - 4 * step), centre + 4 * step)

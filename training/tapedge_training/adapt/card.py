@@ -9,7 +9,6 @@ from tapedge.graph.card import Card
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.calibrate import REAL_TAPS
 from tapedge_calibration.card import fit_card
-from tapedge_export.teach import NEVER
 
 UNTESTED = (
     f"Not measured on this material: that takes {REAL_TAPS} held-out taps each of sound and defect, with "
@@ -47,7 +46,7 @@ def cautious_card(draft: Card, scores: Array, held_out: TapSet, familiar: TapSet
     assert card.thresholds
     thresholds, notes = card.thresholds, (*draft.notes, UNTESTED)
     if not card.class_gates:
-        thresholds, notes = thresholds.model_copy(update={"pass_margin": NEVER}), (*notes, NO_SOUND)
+        thresholds, notes = thresholds.model_copy(update={"usable": False}), (*notes, NO_SOUND)
     simulated = card.simulated or held_out.simulated
     return card.model_copy(
         update={"thresholds": thresholds, "measured": None, "notes": notes, "simulated": simulated}

@@ -2,21 +2,22 @@
 
 Matching the target's distribution to the source's is right only if the target holds a like mix of classes.
 A real job is nearly all sound, and matching would then spread its sound taps over every class, or fold its
-few defects into the sound ones. So a target of one class gets no pseudo-labels, and is moved very little.
+few defects into the sound ones. So the source is moved very little towards a target of one class.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.engine.kelm import Kelm
+from tapedge_calibration.folds import Folds, balanced_error, specimen_folds, specimens_per_class, turns_of
 from tapedge_calibration.kelm import balanced_sample, solve_kelm
 from tapedge_calibration.tap_kelm import GAMMA, LEAST_C, FeatureSet, fit_tap_kelm, separating
-from tapedge_export.teach import turns_of
-from tapedge_training.validation import Folds, Validation, balanced_error
+from tapedge_training.validation import Validation
 
 FITTED_TAPS = 600
 """Of each domain."""
@@ -24,6 +25,7 @@ MIXED_SPREAD = 0.5
 SOUND_SHARE = 0.9
 """A target of one class is moved only until this share of its sound taps is called sound."""
 CENTRING_ROUNDS = 5
+TARGET_FOLDS = 3
 ALONE_TAPS = 6
 """With fewer labels of some class, a head on those alone validates well only by chance."""
 
@@ -31,7 +33,7 @@ ALONE_TAPS = 6
 class Fit(StrEnum):
     """What a head was fitted to."""
 
-    MIXED = "the source moved onto the target, and the target's pseudo-labels"
+    MIXED = "the source, moved towards a target of several classes"
     SOUND = "the source, moved no further than the target's sound taps need"
     UNMOVED = (
         "the source alone: the target is of one class and seems defective. If it is sound, label some taps so"
@@ -48,9 +50,18 @@ class SourceHead:
     kelm: Kelm
     scores: Array
 
+    @cached_property
     def class_means(self) -> Array:
         values = self.features.values
         return np.array([values[self.labels == label].mean(axis=0) for label in range(self.kelm.class_count)])
+
+    @cached_property
+    def specimens(self) -> Array:
+        return np.unique(self.features.taps.specimens, return_inverse=True)[1]
+
+    @property
+    def error(self) -> float:
+        return balanced_error(self.scores.argmax(axis=1), self.labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,77 +99,106 @@ def source_heads(
     The network has learnt the source by heart, so they count as no better than its held-out `network_error`.
     """
     network, spectral = (fit_source(each, labels, validation.folds) for each in (sets[0], sets[-1]))
-    rival = balanced_error(spectral.scores, labels)
+    rival = spectral.error
     standard_error = np.sqrt(rival * (1 - rival) / len(np.unique(validation.groups)))
-    better = max(balanced_error(network.scores, labels), network_error) < rival - standard_error / 2
+    better = max(network.error, network_error) < rival - standard_error / 2
     return [network, spectral] if better else [spectral]
 
 
+def folds_by_spot(labels: Array, spots: Array, classes: int) -> Folds:
+    """Folds of the labelled taps alone, those not -1; none unless each class has labels on two spots."""
+    labels, spots = labels[labels >= 0], spots[labels >= 0]
+    if len(np.unique(labels)) < classes or (least := specimens_per_class(labels, spots).min()) < 2:
+        return []
+    return specimen_folds(labels, turns_of(labels, spots), min(least, TARGET_FOLDS))
+
+
 def transfer_head(
-    sources: Sequence[SourceHead],
-    sets: Sequence[FeatureSet],
-    labels: Array,
-    sound: Sequence[int],
-    folds: Folds,
+    sources: Sequence[SourceHead], sets: Sequence[FeatureSet], labels: Array, sound: Sequence[int]
 ) -> TargetHead:
-    """sets, labels: the target's, with -1 for unknown. folds: of its labelled taps, if any."""
+    """sets, labels: the target's, with -1 for unknown."""
     heads = [move(source, matching(sets, source.features), labels, sound) for source in sources]
     # On a material that is strange to it, a network can fail to tell any tap from another.
     best = 0 if heads[0].fit in (heads[-1].fit, Fit.MIXED) or heads[-1].fit == Fit.UNMOVED else -1
     source, head = sources[best], heads[best]
-    if not folds:
+    if not (folds := folds_by_spot(labels, head.features.taps.spots, head.kelm.class_count)):
         return head
     known = np.flatnonzero(labels >= 0)
     scores = np.empty((len(known), head.kelm.class_count))
     for _, test in folds:
         rest = np.delete(np.arange(len(labels)), known[test])
-        blind = move(source, rows_of(head.features, rest), labels[rest], sound)
+        blind = move(source, head.features[rest], labels[rest], sound)
         scores[test] = blind.kelm.scores(head.features.values[known[test]])
     if np.bincount(labels[known]).min() < ALONE_TAPS:
         return replace(head, scores=scores)
     turns = turns_of(labels[known], head.features.taps.spots[known])
-    alone = fit_tap_kelm([rows_of(each, known) for each in sets], labels[known], turns, folds)
-    if balanced_error(alone.scores, labels[known]) > balanced_error(scores, labels[known]):
+    alone = fit_tap_kelm([each[known] for each in sets], labels[known], turns, folds)
+    if balanced_error(alone.scores.argmax(1), labels[known]) > balanced_error(
+        scores.argmax(1), labels[known]
+    ):
         return replace(head, scores=scores)
     return TargetHead(matching(sets, alone.features), alone.kelm, Fit.LABELS, alone.scores)
 
 
 def move(source: SourceHead, features: FeatureSet, labels: Array, sound: Sequence[int]) -> TargetHead:
-    """The source's features, shifted towards the target's as far as is safe, and what is known of those."""
-    target, means, known = features.values, source.class_means(), labels >= 0
-
-    def sound_share(values: Array) -> float:
-        return float(np.isin(source.kelm.scores(values).argmax(axis=1), sound).mean())
-
+    """Fits to the source, shifted as far towards the target as is safe, and to the target's labels."""
+    target, known = features.values, labels >= 0
     if _is_mixed(source, target):
-        shift = target.mean(axis=0) - source.features.values.mean(axis=0)
-        for _ in range(CENTRING_ROUNDS):  # The classes' shares are unknown, so they are estimated in turn.
-            guessed = np.where(known, labels, source.kelm.scores(target - shift).argmax(axis=1))
-            shift = (target - means[guessed]).mean(axis=0)
-        return TargetHead(features, _pooled(source, shift, target, guessed), Fit.MIXED)
-
-    anchors = target[np.isin(labels, sound)]
-    if not len(anchors):
-        # A sound part of a strange material and a wholly bad part look alike; only a label tells which.
-        if sound_share(target) < 0.5:
-            return TargetHead(features, source.kelm, Fit.UNMOVED)
-        anchors = target
-    whole = np.median(anchors, axis=0) - means[list(sound)].mean(axis=0)
-    shifts = (whole * share for share in np.linspace(0, 1, 9))
-    shift = next((shift for shift in shifts if sound_share(anchors - shift) >= SOUND_SHARE), whole)
+        fit, shift = Fit.MIXED, _beyond_specimens(source, _mixed_shift(source, target, labels))
+    elif (is_sound := np.isin(labels, sound)).any():
+        fit, shift = Fit.SOUND, _least_shift(source, target[is_sound], sound)
+    elif _sound_share(source, target, sound) >= 0.5:
+        fit, shift = Fit.SOUND, _least_shift(source, target, sound)
+    else:  # A sound part of a strange material and a wholly bad part look alike; only a label tells which.
+        return TargetHead(features, source.kelm, Fit.UNMOVED)
     # Sound taps alone would teach the head that whatever comes from this material is sound.
     taught = known & (known & ~np.isin(labels, sound)).any()
-    return TargetHead(features, _pooled(source, shift, target[taught], labels[taught]), Fit.SOUND)
+    return TargetHead(features, _pooled(source, shift, target[taught], labels[taught]), fit)
+
+
+def _mixed_shift(source: SourceHead, target: Array, labels: Array) -> Array:
+    """How far the target's taps lie from their classes. Classes and shift are estimated in turn."""
+    shift: Array = target.mean(axis=0) - source.features.values.mean(axis=0)
+    for _ in range(CENTRING_ROUNDS):
+        guessed = np.where(labels >= 0, labels, source.kelm.scores(target - shift).argmax(axis=1))
+        shift = (target - source.class_means[guessed]).mean(axis=0)
+    return shift
+
+
+def _beyond_specimens(source: SourceHead, shift: Array) -> Array:
+    """What is left of `shift` after the part that any new specimen of the source would show (James-Stein).
+
+    The head has learnt to ignore such differences, and a shift estimated from guesses only adds error.
+    """
+    count, scales = source.specimens.max() + 1, source.kelm.projection
+    if count == 1:
+        return shift
+    residuals = (source.features.values - source.class_means[source.labels]) * scales
+    offsets = [np.sum(residuals[source.specimens == each].mean(axis=0) ** 2) for each in range(count)]
+    usual = np.mean(offsets) * (count + 1) / (count - 1)
+    return np.asarray(shift * (1 - usual / max(np.sum((shift * scales) ** 2), usual, 1e-30)))
+
+
+def _least_shift(source: SourceHead, anchors: Array, sound: Sequence[int]) -> Array:
+    """Towards `anchors`, the target's sound taps, until `SOUND_SHARE` of them are called sound."""
+    whole = np.median(anchors, axis=0) - source.class_means[list(sound)].mean(axis=0)
+    shifts = (whole * share for share in np.linspace(0, 1, 9))
+    return np.asarray(
+        next((s for s in shifts if _sound_share(source, anchors - s, sound) >= SOUND_SHARE), whole)
+    )
+
+
+def _sound_share(source: SourceHead, values: Array, sound: Sequence[int]) -> float:
+    return float(np.isin(source.kelm.scores(values).argmax(axis=1), sound).mean())
 
 
 def _is_mixed(source: SourceHead, target: Array) -> bool:
     """Whether the target spreads as several classes would, in the features that tell the classes apart."""
     values, weights = source.features.values, separating(source.features.values, source.labels) ** 2
-    specimens = np.unique(source.features.taps.specimens, return_inverse=True)[1]
-    cells = specimens * source.kelm.class_count + source.labels
+    cells = source.specimens * source.kelm.class_count + source.labels
     within = sum(values[cells == cell].var(axis=0) * np.mean(cells == cell) for cell in np.unique(cells))
     return bool(
-        (target.var(axis=0) - within) @ weights >= MIXED_SPREAD * source.class_means().var(axis=0) @ weights
+        (target.var(axis=0) - within) @ weights >= MIXED_SPREAD * source.class_means.var(axis=0) @ weights
     )
 
 
@@ -184,7 +224,3 @@ def in_common(
     """The sets that both domains have: the recordings of one may be too short for a longer window."""
     shared = [each for each in old if _kind(each) in map(_kind, new)]
     return shared, [matching(new, each) for each in shared]
-
-
-def rows_of(features: FeatureSet, rows: Array) -> FeatureSet:
-    return FeatureSet(features.name, features.taps[rows], features.values[rows])

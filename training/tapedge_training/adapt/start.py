@@ -7,16 +7,17 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from tapedge.errors import ModelError, SettingsError
+from tapedge.errors import ModelError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
 from tapedge.graph.modelfile import find_model
 from tapedge.graph.read import read_graph
 from tapedge.taps.dataset import Data, choose_framing, load_taps
 from tapedge.taps.spreadsheet import folded
-from tapedge.taps.tapset import TapSet, sound_classes
+from tapedge.taps.tapset import TapSet
 from tapedge_calibration.kelm import balanced_sample
 from tapedge_calibration.tap_kelm import MAX_TAPS
+from tapedge_export.teach import passing_classes
 from tapedge_training.authors.checkpoint import is_checkpoint
 from tapedge_training.authors.densenet import authors_card, load_authors_densenet
 from tapedge_training.job import float_path
@@ -30,7 +31,7 @@ REFIT_TAPS = 4000
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """draft: the new card so far. error: the network's on held-out source taps, or 0 if unknown."""
+    """draft: the new card so far. error: the network's on held-out source taps, or 1 if unknown."""
 
     network: Network
     draft: Card
@@ -41,10 +42,6 @@ class Start:
         return Examples.of(
             taps.windows, taps.targets(self.draft.classes), self.draft.scaling, self.draft.level
         )
-
-    @property
-    def sound(self) -> list[int]:
-        return [self.draft.classes.index(name) for name in self.draft.sound]
 
 
 def load_start(model: Path, data: Data, sound: str | None) -> Start:
@@ -65,8 +62,7 @@ def load_start(model: Path, data: Data, sound: str | None) -> Start:
 
     keeps = bool(card and not card.head and {*map(folded, card.classes)} == {*map(folded, source.classes)})
     classes = card.classes if card and keeps else source.classes
-    if not (passing := sound_classes(classes, sound or (card.sound if card and keeps else None))):
-        raise SettingsError(f"Say which of {', '.join(classes)} is sound, with --sound.")
+    passing = passing_classes(classes, sound or (card.sound if card and keeps else None))
     kept = card.model_dump(include={"scaling", "level", "simulated"}) if card else {}
     draft = Card(classes=classes, sound=passing, framing=framing, origin=model.name, **kept)
     examples = Examples.of(source.windows, source.targets(classes), draft.scaling, draft.level)
@@ -77,7 +73,8 @@ def load_start(model: Path, data: Data, sound: str | None) -> Start:
     )
     if not keeps or network.head.out_features != len(classes):
         _refit_head(network, examples.sample(REFIT_TAPS), len(classes))
-    return Start(network, draft, source, 1 - card.measured.balanced_accuracy if card and card.measured else 0)
+    measured = card.measured if card and keeps else None
+    return Start(network, draft, source, 1 - measured.balanced_accuracy if measured else 1)
 
 
 def capped(taps: TapSet) -> TapSet:

@@ -1,22 +1,21 @@
-"""Moving a network's weights to a new material: the coin-tap paper's method, and batch-norm re-estimation."""
+"""Moving a network's weights to a new material, by the coin-tap paper's method."""
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from tapedge.arrays import Array
 from tapedge_training.networks.architectures import Network
 from tapedge_training.optimise.recipes import PAPER
-from tapedge_training.optimise.trainer import Examples, Run, device, on_device, optimise
+from tapedge_training.optimise.trainer import Examples, Run, on_device, optimise
 
 BATCH = 64
 LABELLED_BATCH = 16
 BANDWIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
-STATISTICS_TAPS = 256
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,3 @@ def transfer_network(
     weights = [tensor.cpu().numpy() for tensor in start.state_dict().values()]
     optimise(network, loss, recipe, run, (method, sound, *weights, *source.identity, *target.identity))
     return network
-
-
-def reestimate_statistics(start: Network, target: Examples) -> Network:
-    """A copy of `start` whose batch norms have the target's means and variances."""
-    network = deepcopy(start).to(device()).train()
-    for layer in network.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = 1
-    with torch.no_grad():
-        network(on_device(target.sample(STATISTICS_TAPS).inputs()))
-    return network.eval()

@@ -21,10 +21,10 @@ def adapt(
     ],
     out: Annotated[Path, typer.Option(help="The model to write: .tflite or .onnx.")],
     method: Annotated[
-        Literal["head", "paper", "mmd", "batch-norm"],
-        typer.Option(help="head fits a KELM head; paper is MMD with pseudo-labels, and mmd is without them."),
+        Literal["head", "paper"],
+        typer.Option(help="head fits a KELM head; paper trains all weights, with MMD and pseudo-labels."),
     ] = "head",
-    steps: Annotated[int | None, typer.Option(min=1, help="Steps of paper and mmd. Default: 300.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Steps of --method paper. Default: 300.")] = None,
     seed: Seed = 0,
     sound: SoundOption = None,
 ) -> None:

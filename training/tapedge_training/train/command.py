@@ -11,13 +11,14 @@ from tapedge.taps.dataset import Data, choose_framing, load_taps
 from tapedge.taps.equipment import equipment_of
 from tapedge.taps.tap import Framing
 from tapedge.taps.tapset import TapSet, sound_classes
+from tapedge_calibration.folds import FOLDS
 from tapedge_calibration.tap_kelm import TapKelm, candidate_sets, fit_tap_kelm, spectral_sets
 from tapedge_export.head import write_with_head
 from tapedge_export.kelm import check_kelm_path
 from tapedge_export.network import writer_for
 from tapedge_training.job import Outcome, TrainOptions, picture_path
 from tapedge_training.train.picture import draw_training
-from tapedge_training.validation import FOLDS, Validation, plan_validation
+from tapedge_training.validation import Validation, plan_validation
 
 NETWORK_FOLDS = 3
 MANY_TAPS = 10_000
@@ -46,6 +47,8 @@ def train_model(data: Data, out: Path, options: TrainOptions) -> Outcome:
 
 def _train_taps(data: Data, out: Path, options: TrainOptions) -> Outcome:
     arch, window = _choose_arch(options.arch, out), options.window
+    if arch == "kelm" and (options.steps or options.recipe != "default"):
+        raise SettingsError("--steps and --recipe are for networks, but this trains a KELM.")
     framing = choose_framing(data, options.rate_hz, Framing.length if window is None else window)
     taps = load_taps(data, framing).labelled()
     taps.require_classes()
@@ -82,8 +85,6 @@ def _choose_arch(arch: str | None, out: Path) -> str:
 
 
 def _write_kelm(kelm: TapKelm, taps: TapSet, draft: Card, validation: Validation, out: Path) -> Outcome:
-    origin = f"KELM on {kelm.features.name} features, fitted to {len(taps):,} taps"
-    card = kelm.card(draft.model_copy(update={"origin": origin}), validation.words)
-    write_with_head(card, out)
+    card = write_with_head(kelm.card(draft.model_copy(update={"origin": kelm.origin}), validation.words), out)
     draw_training(picture_path(out), card.classes, taps.targets(card.classes), kelm.scores, [])
     return Outcome(card, [("Wrote", f"{out}, {picture_path(out)}")])

@@ -11,6 +11,7 @@ from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card, with_card
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.card import fit_card
+from tapedge_calibration.folds import balanced_error
 from tapedge_calibration.tap_kelm import TapKelm
 from tapedge_export.network import export_network
 from tapedge_export.onnx import to_onnx
@@ -21,9 +22,11 @@ from tapedge_training.optimise.progress import showing
 from tapedge_training.optimise.recipes import choose_recipe
 from tapedge_training.optimise.trainer import SCALING, Examples, Run, predict, train_network
 from tapedge_training.train.picture import draw_training
-from tapedge_training.validation import EQUAL_ERROR, Validation, balanced_error
+from tapedge_training.validation import Validation
 
 CHECKED_TAPS = 600
+EQUAL_ERROR = 0.0025
+"""A dearer model must win by more than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,9 @@ class Trial:
     histories: list[Array]
     finished: bool = True
 
+    def __str__(self) -> str:
+        return f"{'' if self.finished else 'at most '}{1 - self.error:.1%}"
+
 
 def train_network_model(
     taps: TapSet, draft: Card, validation: Validation, out: Path, options: TrainOptions, kelm: TapKelm | None
@@ -42,14 +48,16 @@ def train_network_model(
     """With a `kelm`, it and all networks compete; if it wins, it rides in the cheapest network's card."""
     examples = Examples.of(taps.windows, taps.targets(draft.classes))
     recipe = choose_recipe(options.recipe, len(taps), options.steps)
-    sound = [draft.classes.index(name) for name in draft.sound]
+    sound = draft.sound_numbers
     held = np.concatenate([test for _, test in validation.folds])
     # With one fold the network that was measured is the one shipped; with more, a last one learns all taps.
     shipped = examples[validation.folds[0][0]] if len(validation.folds) == 1 else examples
     final_steps = recipe.steps * (shipped is examples)
 
     def error_of(scores: Array) -> float:
-        return balanced_error(scores[held], examples.labels[held])
+        """A tap that is not scored yet counts as right."""
+        said = np.where(np.isnan(scores[:, 0]), examples.labels, scores.argmax(axis=1))
+        return balanced_error(said[held], examples.labels[held])
 
     def cross_validate(arch: str, run: Run, to_beat: float) -> Trial:
         scores, histories = np.full((len(taps), len(draft.classes)), np.nan), list[Array]()
@@ -84,7 +92,14 @@ def train_network_model(
         words = validation.words + (", which also chose the model" if kelm else "")
         draft = draft.model_copy(update={"scaling": SCALING, "origin": f"{origin}, seed {options.seed}"})
         if kelm and best == "kelm":
-            card = kelm.card(draft, words)
+            note = (
+                f"The {arch} alone, which is all that a stock runtime runs, scored {trials[arch]} (balanced)."
+            )
+            ridden = {
+                "origin": f"{kelm.origin}, in the file of a {draft.origin}",
+                "notes": (note, *draft.notes),
+            }
+            card = kelm.card(draft.model_copy(update=ridden), words)
         elif shipped is examples:
             card = fit_card(draft, trials[best].scores, taps, words)
         else:
@@ -94,9 +109,7 @@ def train_network_model(
     draw_training(
         picture_path(out), card.classes, examples.labels, trials[best].scores, trials[best].histories
     )
-    compared = ", ".join(
-        f"{name} {'' if trial.finished else 'under '}{1 - trial.error:.1%}" for name, trial in trials.items()
-    )
+    compared = ", ".join(f"{name} {trial}" for name, trial in trials.items())
     choice = [("Compared", f"{compared} (balanced accuracy); chose {best}")] if kelm else []
     return Outcome(written.card, [*choice, *written.findings, ("Picture", str(picture_path(out)))])
 
