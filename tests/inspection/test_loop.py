@@ -54,9 +54,9 @@ def test_the_log_holds_the_job_and_each_taps_audio(bench):
     assert [entry.verdict for entry in entries] == bench.verdicts() == ["pass"] * 4
     assert all(entry.strike_to_light_ms > entry.latency_ms > 0 for entry in entries)
     lengths_ms = [len(clip.samples) / 48 for clip in clips]
-    assert lengths_ms == pytest.approx([260, 90, 90, 260], abs=6)  # cut at the next strike
+    assert lengths_ms == pytest.approx([284, 114, 114, 284], abs=6)  # cut at the next strike
     for clip in clips:
-        assert clip.onset == 480 and np.abs(clip.samples[:478]).max() < 0.01 < np.abs(clip.samples[480])
+        assert clip.onset == 1632 and np.abs(clip.samples[:1630]).max() < 0.01 < np.abs(clip.samples[1632])
 
 
 def test_an_untested_reference_gives_match_and_never_green_alone(bench):

@@ -1,10 +1,18 @@
 import csv
 import json
 
+import numpy as np
+import pytest
+
 from support.jobs import add_job, add_tap, write_log
+from support.recordings import RATE, knock, stream
 from tapedge.inspection.log.database import Log
+from tapedge.inspection.log.dataset import recordings
 from tapedge.inspection.log.records import Entry
 from tapedge.inspection.log.review import overrule
+from tapedge.taps.audio import wav_bytes
+from tapedge.taps.dataset import Recording
+from tapedge.taps.tap import Framing
 
 MODEL = "densenet_int8.tflite"
 
@@ -46,3 +54,16 @@ def test_a_job_without_audio_cannot_be_judged_again(tmp_path, cli):
         add_tap(log, add_job(log, [" "]).id, ".")
         log.add_tap(Entry("weld.png", 0, "defect", spot_verdict="defect", job=1, judge=1))
     assert "no audio" in cli("report", log.path, "--model", MODEL, "--out", tmp_path / "job.html")[2]
+
+
+def test_a_logged_tap_has_the_background_that_its_verdict_heard(tmp_path, cli):
+    """A phone's codec smears a strike into the milliseconds before it, which alone would seem noisy."""
+    rng, file = np.random.default_rng(0), tmp_path / "tap.wav"
+    samples = stream([knock(rng)], [0.3])
+    samples[14_400 - 480 : 14_400] += 2e-3 * rng.normal(size=480)
+    file.write_bytes(wav_bytes(samples, RATE))
+    assert cli("run", "--model", MODEL, "--input", file, "--log", tmp_path / "job.db")[0] == 0
+    [heard], [logged] = (
+        each.taps(Framing()) for each in (Recording("", "", samples=file), *recordings(tmp_path / "job.db"))
+    )
+    assert logged.noise == pytest.approx(heard.noise, rel=0.01)

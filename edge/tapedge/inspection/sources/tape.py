@@ -8,8 +8,9 @@ import numpy as np
 from tapedge.arrays import Floats
 from tapedge.inspection.log.records import Clip
 from tapedge.taps.detector import FAINT_S
+from tapedge.taps.window import ATTACK_S, BACKGROUND_S
 
-BEFORE_S = 0.01
+BEFORE_S = ATTACK_S + BACKGROUND_S  # All that the verdict heard, so that a clip is judged as its tap was.
 AFTER_S = 0.25
 KEPT_S = FAINT_S + 2  # The detector may hold a recording's tap back that long.
 
