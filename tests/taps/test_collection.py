@@ -42,6 +42,10 @@ def test_class_folders_are_not_hidden_by_a_new_table(tmp_path):
     write_wav(tmp_path / "sound" / "1.wav", TAPS[0].samples, 48_000)
     with pytest.raises(DataError, match="would hide them"):
         add_recordings(tmp_path, TAPS)
+    write_wav(tmp_path / "void" / "deep" / "1.wav", TAPS[1].samples, 48_000)
+    before = [(row.file, row.label) for row in read_table(tmp_path)]
+    *kept, new = read_table(add_recordings(tmp_path, TAPS[2:3]))
+    assert ([(row.file, row.label) for row in kept], new.position) == (before, TAPS[2].position)
 
 
 def test_accents_get_the_mark_that_excel_needs(tmp_path):

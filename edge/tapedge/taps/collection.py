@@ -13,7 +13,15 @@ from tapedge.taps.audio import wav_bytes
 from tapedge.taps.csv_text import csv_text
 from tapedge.taps.dataset import Recording
 from tapedge.taps.spreadsheet import read_records
-from tapedge.taps.table import AUDIO_SUFFIXES, Row, files_under, is_image, report_problems, table_in
+from tapedge.taps.table import (
+    AUDIO_SUFFIXES,
+    Row,
+    files_under,
+    is_image,
+    read_table,
+    report_problems,
+    table_in,
+)
 
 _COLUMNS = ("file", "label", "specimen", "spot", "x_mm", "y_mm", "simulated")
 _KINDS = {False: "recordings", True: "images"}
@@ -37,13 +45,7 @@ def add_images(folder: Path, rows: Iterable[Row]) -> Path:
 def _add(folder: Path, items: Iterable[tuple[Recording | Row, bytes, str, str]], images: bool) -> Path:
     """Each item is what the table says of it, its content, words for its name and its suffix."""
     table = table_in(folder) or folder / "labels.csv"
-    if not table.exists() and any(
-        is_image(file) if images else file.suffix.lower() in AUDIO_SUFFIXES for file in files_under(folder)
-    ):
-        raise DataError(
-            f"{folder} holds {_KINDS[images]} but no labels.csv, and one would hide them; use a new folder."
-        )
-    rows = _rows_of(table) if table.exists() else []
+    rows = _rows_of(table) if table.exists() else _rows_of_classes(folder, images)
     if any(is_image(Path(str(row["file"]))) != images for row in rows):
         raise DataError(
             f"{table} lists {_KINDS[not images]}, so {_KINDS[images]} need a folder of their own."
@@ -90,3 +92,17 @@ def _rows_of(table: Path) -> list[dict[str, object]]:
             rows.append({**record.cells, **position})
     report_problems(problems)
     return rows
+
+
+def _rows_of_classes(folder: Path, images: bool) -> list[dict[str, object]]:
+    """A new table hides the files that it does not list, so it lists those of the class folders."""
+    files = files_under(folder)
+    if not any(is_image(file) if images else file.suffix.lower() in AUDIO_SUFFIXES for file in files):
+        return []
+    rows = read_table(folder)
+    if len(labels := {row.label for row in rows}) < 2 or "" in labels:
+        raise DataError(
+            f"{folder} holds {_KINDS[images]} that are not in a subfolder for each class, "
+            "and a labels.csv would hide them; use a new folder."
+        )
+    return [{"file": f"./{row.file.relative_to(folder)}", "label": row.label} for row in rows]
