@@ -71,3 +71,8 @@ def test_sound_classes_are_named_so_or_chosen():
     for chosen, message in (("d", "not among"), ("a,b", "must be a defect")):
         with pytest.raises(DataError, match=message):
             sound_classes(("a", "b"), chosen)
+
+
+def test_data_without_labels_is_told_where_they_come_from():
+    with pytest.raises(DataError, match=r"label column.*subfolder.*tapedge serve"):
+        knocks(1, labels=("",)).require_classes()

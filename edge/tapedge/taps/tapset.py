@@ -157,10 +157,16 @@ def require_classes(labels: Sequence[str], sources: Sequence[str]) -> None:
     if odd := [name for name in classes if not name.isprintable() or len(name) > MAX_NAME]:
         where = sources[list(labels).index(odd[0])]
         raise DataError(f"{where}: a label is up to {MAX_NAME} printable characters, not {odd[0][:60]!r}.")
+    if not classes:
+        raise DataError(
+            "At least two classes are needed, but nothing has a label. Labels come from a table's label "
+            "column, a subfolder for each class or, in a log, the spots that were set with tapedge serve."
+        )
     if len(classes) < 2:
-        found = f"every labelled one is {classes[0]!r}" if classes else "none has a label"
-        span = f" from {sources[0]} to {sources[-1]}" if len(sources) else ""
-        raise DataError(f"At least two classes are needed, but of the files{span} {found}.")
+        raise DataError(
+            f"At least two classes are needed, but of the files from {sources[0]} to {sources[-1]} "
+            f"every labelled one is {classes[0]!r}."
+        )
 
 
 def sound_classes(classes: Sequence[str], chosen: str | Sequence[str] | None = None) -> tuple[str, ...]:
