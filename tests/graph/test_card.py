@@ -73,3 +73,12 @@ def test_damage_gives_a_card_none_or_a_model_error(kind, seed):
         assert str(error).startswith("Cannot use the model: ")
     else:
         assert card is None or card.describe()
+
+
+def test_a_card_says_how_the_input_is_scaled():
+    def window(**scaling):
+        return dict(CARD.model_copy(update=scaling).describe())["Window"]
+
+    assert window().endswith("before the onset")
+    assert window(scaling="peak").endswith("scaled to a peak of 1")
+    assert window(level=32768).endswith("scaled times 32768")

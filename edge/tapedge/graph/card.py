@@ -246,7 +246,9 @@ class Card(Stored):
         if self.kind != "images":
             framing = self.framing
             window = f"{framing.length} samples at {framing.rate_hz} Hz, from {framing.lead} before the onset"
-            lines.append(("Window", window))
+            scaled = {"none": "times", "peak": "to a peak of", "standard": "to a deviation of"}[self.scaling]
+            as_heard = (self.scaling, self.level) == ("none", 1)
+            lines.append(("Window", window if as_heard else f"{window}, scaled {scaled} {self.level:g}"))
         if self.head:
             lines += [
                 (
