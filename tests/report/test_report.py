@@ -109,7 +109,7 @@ def test_a_file_or_position_that_gave_only_retaps_clouds_the_result(positions):
             x_mm, y_mm = positions[place] or (None, None)
             spot = None if verdict == "retap" else verdict
             entry = Entry(f"{place}.wav", 0, verdict, x_mm=x_mm, y_mm=y_mm, spot_verdict=spot, seq=seq)
-            survey.add([entry], lambda _: ())
+            survey.add([entry._replace(latency_ms=1.0)], lambda _: ())
         return Report(None, survey)
 
     settled = (0, "retap"), (0, "pass"), (1, "pass"), (1, "retap")
@@ -178,6 +178,15 @@ def test_a_report_replaces_an_earlier_one_but_no_table_reference_or_image(path, 
     mine = out.read_bytes()
     code, _, error = cli("report", path, "--out", out)
     assert (code, out.read_bytes()) == (1, mine) and "not an earlier report" in error
+
+
+def test_one_parts_result_does_not_pass_for_the_whole_log(path, cli):
+    with Log(path, record=True) as log:
+        add_job(log, [".."], part="Rudder\x1b[2J")
+    others = "This is only Job 2 (Rudder?[2J). --job N gives another: Job 1 (=1+1"
+    assert others in cli("report", path, "--out", path.with_suffix(".html"))[1]
+    assert others in cli("report", path, "--data", path.parent / "data")[2]
+    assert "--job N" not in cli("report", path, "--job", 2, "--out", path.with_suffix(".html"))[1]
 
 
 def test_a_log_whose_name_is_not_utf_8_gets_its_report(path):

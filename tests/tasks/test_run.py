@@ -22,6 +22,7 @@ from tapedge.graph.modelfile import find_model
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.dataset import recordings
 from tapedge.inspection.log.review import overrule
+from tapedge.report.content import Report
 from tapedge.report.survey import DEFECT, PASS, Survey
 from tapedge.rig import system
 
@@ -80,12 +81,35 @@ def test_a_file_that_gave_no_verdict_is_logged_but_not_printed(cli):
         assert retaps == ["d/b.wav", "d/c.wav", "gone.wav"] and log.job().simulated
 
 
+def result_of(cli, *words):
+    cli("run", *words, "--log", "job.db")
+    with Log(Path("job.db")) as log:
+        return Report(log, Survey.read(log)).result[0]
+
+
+def test_a_red_tap_left_over_from_an_unfinished_spot_clouds_the_report(cli):
+    keep_reference()
+    record("a.wav", "sound", "sound", "sound", "cracked")
+    record("b.wav", "sound", "sound", "sound", "sound")
+    assert result_of(cli, "--input", "b.wav", "--taps-a-spot", "3") == "pass"
+    assert result_of(cli, "--input", "a.wav", "b.wav", "--taps-a-spot", "3") == "unsure"
+
+
+def test_a_file_that_fails_after_green_taps_clouds_the_report(cli):
+    keep_reference()
+    encode(Path("a.flac"), record("a.wav", *["sound"] * 9), RATE)
+    encode(Path("b.flac"), record("b.wav", "cracked"), 44_100)
+    Path("both.flac").write_bytes(Path("a.flac").read_bytes() + Path("b.flac").read_bytes())
+    assert result_of(cli, "--input", "a.flac") == "pass"
+    assert result_of(cli, "--input", "both.flac") == "unsure"
+
+
 def test_taps_far_apart_keep_their_audio(cli):
     rng = np.random.default_rng(0)
     write_wav(Path("a.wav"), stream([knock(rng) for _ in range(3)], [0.3, 3.5, 15], 30), RATE)
     assert cli("run", *BUNDLED, "--input", "a.wav", "--log", "job.db")[0] == 0
     with Log(Path("job.db")) as log:
-        assert [(len(clip.samples), clip.onset) for clip in map(log.clip, (1, 2, 3))] == [(12_480, 480)] * 3
+        assert [(len(clip.samples), clip.onset) for clip in map(log.clip, (1, 2, 3))] == [(13_632, 1632)] * 3
 
 
 def test_the_table_and_its_summary(cli):
@@ -111,7 +135,7 @@ def test_positions_from_a_table_make_a_job_a_specimen_and_a_later_pass_hides_no_
         spots = [(entry.x_mm, entry.spot_verdict) for entry in log.entries(1)]
         clip = log.clip(1)
     assert spots == [(0, "pass"), (2.5, "defect"), (2.5, "defect"), (None, None)]  # and the lost file
-    np.testing.assert_allclose(clip.samples, samples[14_400 - 480 : 14_400 + 12_000], atol=1e-8)
+    np.testing.assert_allclose(clip.samples, samples[14_400 - 1632 : 14_400 + 12_000], atol=1e-8)
 
 
 @pytest.mark.parametrize("grid", [(), ("--grid", "20x10")])

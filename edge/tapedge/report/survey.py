@@ -96,6 +96,8 @@ class Survey:
         self.judges: Counter[int] = Counter()
         self.last: Entry | None = None
         self._unsettled: dict[object, int] = {}  # by file or position; 0 once it has a verdict
+        self._judged = 0
+        self._loose_reds: list[tuple[int, int]] = []  # (`_judged` then, tap) of those that no spot counted
         self._spots: Array = np.zeros(0, _SPOT)
         self._labels: dict[str, int] = {}
 
@@ -137,16 +139,30 @@ class Survey:
                 if e.spot_verdict not in (None, "retap")
             ]
             self._spots = np.concatenate([self._spots, np.array(rows, _SPOT)])
-            for entry in batch if self.job.from_files else ():
-                place = entry.source if entry.x_mm is None else (entry.x_mm, entry.y_mm)
-                if self._unsettled.get(place) != 0:
-                    self._unsettled[place] = 0 if entry.spot_verdict else entry.seq
+            # A guided scan needs no following: a spot that is given up leaves its cell untapped.
+            for entry in batch if self.job.from_files or not self.job.grid else ():
+                self._follow(entry)
             self.last = batch[-1]
+
+    def _follow(self, entry: Entry) -> None:
+        self._judged += entry.verdict != "retap"
+        if entry.spot_verdict:
+            while self._loose_reds and self._loose_reds[-1][0] > self._judged - entry.spot_taps:
+                self._loose_reds.pop()
+        elif entry.verdict == "defect":
+            self._loose_reds.append((self._judged, entry.seq))
+        if entry.verdict == "retap" and entry.latency_ms is None and self.job.from_files:
+            self._unsettled[entry.seq] = entry.seq  # Its first taps say nothing of the rest of a bad file.
+        elif self.job.from_files:
+            place = entry.source if entry.x_mm is None else (entry.x_mm, entry.y_mm)
+            if self._unsettled.get(place) != 0:
+                self._unsettled[place] = 0 if entry.spot_verdict else entry.seq
 
     @property
     def unsettled(self) -> list[int]:
-        """In a job from files, where nobody taps again: the last tap of each place that got no verdict."""
-        return [tap for tap in self._unsettled.values() if tap]
+        """Red taps of unfinished spots. In a job from files, where nobody taps again, also each file that
+        could not be judged to its end, and the last tap of each place that got no verdict."""
+        return sorted({*self._unsettled.values(), *(tap for _, tap in self._loose_reds)} - {0})
 
     def _number(self, label: str | None) -> int:
         return self._labels.setdefault(label or "defect", len(self._labels))
