@@ -12,10 +12,10 @@ def gives_probabilities(graph: Graph) -> bool:
 
 
 def up_to_features(graph: Graph) -> Graph:
-    """The part of a network before its last dense layer, which is its last convolution of length 1."""
-    for node in reversed(graph.nodes):
-        if isinstance(node.op, Conv) and node.output.length == 1:
-            draft, (source,) = Draft.of(graph), node.inputs
-            draft.output = draft.convert(source, None) if source.quant else source
-            return draft.graph()
-    raise ModelError("the network has no dense layer")
+    """The part of a network before its last convolution, which must be dense. An earlier one is a gate's."""
+    convs = [node for node in graph.nodes if isinstance(node.op, Conv)]
+    if not convs or convs[-1].output.length > 1:
+        raise ModelError("the network ends in no dense layer")
+    draft, (source,) = Draft.of(graph), convs[-1].inputs
+    draft.output = draft.convert(source, None) if source.quant else source
+    return draft.graph()
