@@ -26,7 +26,7 @@ def curve_at(op: Curve, values: Array) -> Array:
         case "gelu":
             y = x * (1 + curve_at(Curve("erf"), x / sqrt(2))) / 2
         case "gelu_tanh":
-            y = x * (1 + np.tanh(GELU_GAIN * (x + GELU_CUBIC * x**3))) / 2
+            y = x * (1 + np.tanh(GELU_GAIN * x * (1 + GELU_CUBIC * x * x))) / 2
         case "silu":
             y = x * curve_at(Curve("sigmoid"), x)
         case "hard_swish":
