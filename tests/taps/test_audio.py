@@ -58,6 +58,16 @@ def test_playlists_and_other_files_are_refused(tmp_path, name, text):
         read(tmp_path / name)
 
 
+@pytest.mark.parametrize(("name", "lost"), [("a.flac", slice(-40_000, None)), ("a.ogg", slice(9000, 9100))])
+def test_a_recording_with_a_part_missing_is_damaged(tmp_path, name, lost):
+    path = encode(tmp_path / name, np.tile(TWO_TAPS, 3))
+    content = np.fromfile(path, np.uint8)
+    content[lost] = np.random.default_rng(0).integers(1, 255, len(content[lost]))
+    content.tofile(path)
+    with pytest.raises(AudioError, match="is damaged"):
+        read(path)
+
+
 def test_a_title_in_windows_text_does_no_harm(tmp_path):
     plain, title = audio.wav_bytes(SOUND, RATE), b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Pr\xfcf\0\0"
     body = plain[8:36] + title + plain[36:]

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 MAX_HOURS = 24
 MAX_CHANNELS = 32
 BLOCK_S = 1.0
+MAX_SHORTFALL_S = 0.1
+"""Encoders count some silence of their own into a recording's length."""
+
+_STATE_THEIR_LENGTH = {"flac", "ogg", "mov"}  # For others FFmpeg guesses it from the file's size.
 
 _OPTIONS = {
     # FFmpeg picks a reader by content. These hold their own audio; playlists name other files or URLs.
@@ -77,13 +81,25 @@ def _opened(path: Path) -> Iterator[tuple[Iterator["AudioFrame"], int, int]]:
                 raise AudioError(f"{path} holds no audio that can be decoded.")
             rate_hz, channels = stream.codec_context.rate, stream.codec_context.channels
             _check_size(path, rate_hz, channels, (file.duration or 0) / av.time_base)
-            yield file.decode(stream), rate_hz, channels
+            stated = stream.duration if file.format.name.partition(",")[0] in _STATE_THEIR_LENGTH else None
+            seconds = float((stated or 0) * (stream.time_base or 0))
+            yield _all_of(path, file.decode(stream), seconds), rate_hz, channels
     except av.FFmpegError as error:
         raise AudioError(
             f"{path} is damaged, or is not a WAV, FLAC, MP3, Ogg or m4a recording ({error.strerror})."
         ) from error
     except OSError as error:
         raise AudioError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _all_of(path: Path, frames: Iterable["AudioFrame"], stated_s: float) -> Iterator["AudioFrame"]:
+    """FFmpeg passes over what it cannot parse, and the taps there must not vanish unsaid."""
+    found_s = 0.0
+    for frame in frames:
+        found_s += frame.samples / frame.rate
+        yield frame
+    if found_s < stated_s - MAX_SHORTFALL_S:
+        raise AudioError(f"{path} is damaged: only {found_s:.1f} of its {stated_s:.1f} s can be read.")
 
 
 def resampled(blocks: Iterable[Floats], from_hz: int, to_hz: int) -> Iterator[Floats]:
