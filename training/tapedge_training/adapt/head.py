@@ -16,7 +16,7 @@ from tapedge.arrays import Array
 from tapedge.engine.kelm import Kelm
 from tapedge_calibration.folds import Folds, balanced_error, specimen_folds, specimens_per_class, turns_of
 from tapedge_calibration.kelm import balanced_sample, solve_kelm
-from tapedge_calibration.tap_kelm import GAMMA, LEAST_C, FeatureSet, fit_tap_kelm, separating
+from tapedge_calibration.tap_kelm import GAMMA, LEAST_C, FeatureSet, separating
 from tapedge_training.validation import Validation
 
 FITTED_TAPS = 600
@@ -26,8 +26,6 @@ SOUND_SHARE = 0.9
 """A target of one class is moved only until this share of its sound taps is called sound."""
 CENTRING_ROUNDS = 5
 TARGET_FOLDS = 3
-ALONE_TAPS = 6
-"""With fewer labels of some class, a head on those alone validates well only by chance."""
 
 
 class Fit(StrEnum):
@@ -38,7 +36,6 @@ class Fit(StrEnum):
     UNMOVED = (
         "the source alone: the target is of one class and seems defective. If it is sound, label some taps so"
     )
-    LABELS = "the target's labelled taps alone, which validated at least as well as the source did"
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,15 +126,7 @@ def transfer_head(
         rest = np.delete(np.arange(len(labels)), known[test])
         blind = move(source, head.features[rest], labels[rest], sound)
         scores[test] = blind.kelm.scores(head.features.values[known[test]])
-    if np.bincount(labels[known]).min() < ALONE_TAPS:
-        return replace(head, scores=scores)
-    turns = turns_of(labels[known], head.features.taps.spots[known])
-    alone = fit_tap_kelm([each[known] for each in sets], labels[known], turns, folds)
-    if balanced_error(alone.scores.argmax(1), labels[known]) > balanced_error(
-        scores.argmax(1), labels[known]
-    ):
-        return replace(head, scores=scores)
-    return TargetHead(matching(sets, alone.features), alone.kelm, Fit.LABELS, alone.scores)
+    return replace(head, scores=scores)
 
 
 def move(source: SourceHead, features: FeatureSet, labels: Array, sound: Sequence[int]) -> TargetHead:
