@@ -57,6 +57,24 @@ def test_train(learn, job):
     assert learn("train", job, *QUICK).measured.count == REVIEWED
 
 
+def test_train_takes_what_the_inspector_passed_as_sound(cli, tmp_path):
+    card, rng = {"classes": ["fest", "lose"], "sound": ["fest"]}, np.random.default_rng(0)
+    with Log(tmp_path / "job.db", record=True) as log, log.transaction():
+        job = log.start_job(Job(rig="pi")).id
+        judge = log.add_judge(JudgeInfo("model.npz", "model", "ab" * 32, card))
+        unsure = Entry("live", 0, "unsure", spot_verdict="unsure", job=job, judge=judge)
+        for verdict, label in [("pass", "sound"), ("defect", "cracked")] * 10:
+            overrule(log, job, log.add_tap(unsure, Clip(knock(rng, label), RATE, 0)), verdict)
+    assert cli("train", log.path, "--out", tmp_path / "new.npz")[0] == 0
+    assert read_card(tmp_path / "new.npz").sound == ("fest",)
+
+
+def test_a_network_that_could_pass_nothing_says_so_before_it_trains(cli, tmp_path):
+    table = write_table(tmp_path / "taps", knocks(10, ("fest", "lose")))
+    error = cli("train", table, "--out", tmp_path / "new.tflite", *QUICK)[2]
+    assert error.startswith("No class is named like 'sound'")
+
+
 def test_teach(learn, job):
     assert learn("teach", "densenet_int8.tflite", job).measured.count == REVIEWED
 

@@ -15,7 +15,7 @@ from tapedge.taps.detector import find_taps
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.table import files_under, holds_images, read_table, report_problems
 from tapedge.taps.tap import Framing, Tap
-from tapedge.taps.tapset import TapSet
+from tapedge.taps.tapset import TapSet, sound_classes
 from tapedge.taps.window import cut, is_one_window, onset_of
 
 MAX_BYTES = 8 << 30
@@ -90,6 +90,15 @@ def recordings_of(data: Data, problems: list[str] | None = None) -> Sequence[Rec
         Recording(row.where, row.label, row.specimen, row.position, row.spot, row.simulated, row.file)
         for row in rows
     ]
+
+
+def sound_in(data: Data, classes: Sequence[str], chosen: str | None) -> tuple[str, ...]:
+    """As `sound_classes`, but a log knows which classes the inspector passed, whatever they are called."""
+    if chosen or not (isinstance(data, Path) and is_log(data)):
+        return sound_classes(classes, chosen)
+    from tapedge.inspection.log.dataset import passed_labels
+
+    return sound_classes(classes, list(passed_labels(data) & set(classes)))
 
 
 def choose_framing(data: Data, rate_hz: int = 48_000, length: int = 2048) -> Framing:

@@ -7,10 +7,11 @@ from tapedge.errors import SettingsError
 from tapedge.files import check_output
 from tapedge.graph.card import Card
 from tapedge.images.rows import lists_images
-from tapedge.taps.dataset import Data, choose_framing, load_taps
+from tapedge.inspection.display import say
+from tapedge.taps.dataset import Data, choose_framing, load_taps, sound_in
 from tapedge.taps.equipment import equipment_of
 from tapedge.taps.tap import Framing
-from tapedge.taps.tapset import TapSet, sound_classes
+from tapedge.taps.tapset import TapSet
 from tapedge_calibration.folds import FOLDS
 from tapedge_calibration.tap_kelm import TapKelm, candidate_sets, fit_tap_kelm, spectral_sets
 from tapedge_export.head import write_with_head
@@ -54,7 +55,7 @@ def _train_taps(data: Data, out: Path, options: TrainOptions) -> Outcome:
     taps.require_classes()
     folds = options.folds or (FOLDS if arch == "kelm" else 1 if len(taps) >= MANY_TAPS else NETWORK_FOLDS)
     validation = plan_validation(taps, folds, options.seed)
-    sound = sound_classes(taps.classes, options.sound)
+    sound = sound_in(data, taps.classes, options.sound)
     unsound = (
         () if sound else ("No class is named like 'sound'; name one with --sound, or nothing will pass.",)
     )
@@ -73,6 +74,8 @@ def _train_taps(data: Data, out: Path, options: TrainOptions) -> Outcome:
 
     from tapedge_training.train.network import train_network_model
 
+    for note in unsound:  # The card says it too, but only after minutes.
+        say(note)
     return train_network_model(taps, draft, validation, out, replace(options, arch=arch), kelm)
 
 

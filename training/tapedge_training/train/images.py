@@ -11,8 +11,9 @@ from tapedge.graph.card import Card
 from tapedge.images.dataset import choose_recipe, load_images
 from tapedge.images.read import Box
 from tapedge.images.rows import labelled_images
+from tapedge.taps.dataset import sound_in
 from tapedge.taps.table import report_problems
-from tapedge.taps.tapset import classes_of, require_classes, sound_classes
+from tapedge.taps.tapset import classes_of, require_classes
 from tapedge_calibration.image_model import SEARCHES, features_for, fit_image_model
 from tapedge_export.kelm import check_kelm_path, write_kelm
 
@@ -38,11 +39,11 @@ def train_images(
     if len(set(labels)) < 2:
         report_problems(problems)
     require_classes(labels, [str(row.file) for row in rows])
-    sound_classes(classes_of(labels), sound)
+    passing = sound_in(data, classes_of(labels), sound)
     console = Console(stderr=True)
     shown = track(rows, "Reading images", console=console, transient=True, disable=not console.is_terminal)
     images = load_images(shown, choose_recipe(rows, features_for(arch), box, preprocess), problems)
-    kelm, card = fit_image_model(images, arch, folds or 5, seed, sound)
+    kelm, card = fit_image_model(images, arch, folds or 5, seed, passing)
     write_kelm(kelm, card, out)
     return card
 

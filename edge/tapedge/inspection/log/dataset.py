@@ -35,6 +35,17 @@ def labelled_spots(log: Log, job: int | None = None) -> Iterator[tuple[Job, list
             yield each, spot, labels.get(spot[-1].seq) or ""
 
 
+def passed_labels(path: Path) -> set[str]:
+    """Those of spots that the inspector set to pass, and of none set to defect."""
+    with Log(path) as log:
+        latest = {e.tap: e for job in log.jobs() for e in log.events(job.id) if e.kind == "overrule"}
+    passed, failed = (
+        {event.label for event in latest.values() if event.label and event.verdict == verdict}
+        for verdict in ("pass", "defect")
+    )
+    return passed - failed
+
+
 def specimen_of(log: Log, job: Job) -> str:
     return job.name or f"{log.path.stem} job {job.id}"
 
