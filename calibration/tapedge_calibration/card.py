@@ -72,9 +72,8 @@ def fit_card(
         judgements = map(conclude, blind, held_out, qualities, scores)
     counted = [(label, judgement) for label, judgement in zip(truth, judgements, strict=True) if label >= 0]
     tally = _tally(card, counted)
-    if thresholds.tested and (passed := tally.rates()["sound_pass_rate"].value or 0) < USABLE_PASS_RATE:
-        # Where the classes overlap this much, the next specimen's defect may score like any sound one.
-        note = f"{not_usable(passed)} Until then it passes nothing."
+    if why := _why_unusable(card, tally):
+        note = f"{why} Until then it passes nothing."
         withheld = thresholds.model_copy(update={"usable": False})
         amber = [
             (label, replace(j, verdict=Verdict.UNSURE) if j.verdict in GREEN else j) for label, j in counted
@@ -84,6 +83,15 @@ def fit_card(
             update={"thresholds": withheld, "measured": measured, "notes": (*card.notes, note)}
         )
     return tally.recorded_in(card, validation)
+
+
+def _why_unusable(card: Card, tally: Tally) -> str | None:
+    if card.kind == "images" and (ungated := [name for name in card.sound if name not in card.class_gates]):
+        # Only its own gate tells a sound image from a kind of defect that the model has never seen.
+        return f"Not usable: it takes {LEAST_EXAMPLES} or more images of {ungated[0]}, of several specimens."
+    tested, passed = card.thresholds and card.thresholds.tested, tally.rates()["sound_pass_rate"].value or 0
+    # Where the classes overlap this much, the next specimen's defect may score like any sound one.
+    return not_usable(passed) if tested and passed < USABLE_PASS_RATE else None
 
 
 def _tally(card: Card, judged: list[tuple[int, Judgement]]) -> Tally:

@@ -1,7 +1,6 @@
 """From the features of labelled images to a KELM and its card."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -70,12 +69,6 @@ def fit_image_model(
 
     kelm, (name, gamma, c) = fit_kelm(features, labels, groups, search, seed)
     recipe = images.recipe
-    if name not in _ADDED:  # The pyramid has no weight, so no image need wait for it.
-        kept, recipe = recipe.columns_of("texture"), images.with_only("texture").recipe
-        kelm, features = (
-            replace(kelm, mean=kelm.mean[kept], projection=kelm.projection[kept]),
-            features[:, kept],
-        )
     draft = Card(
         kind="images",
         classes=classes,

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from collections import Counter
 
@@ -66,6 +67,14 @@ def test_bench_times_an_image_model(cli, model):
     code, out, _ = cli("bench", "--model", model, "--budget-ms", 10_000, "--json")
     assert code == 0
     assert "features" in out
+
+
+def test_a_few_sound_images_earn_no_pass(unseen, tmp_path):
+    table = write_set(tmp_path, ("sound", "pore"), count=10)
+    table.write_text(re.sub(r"sound/0[1-36-8].*\n", "", table.read_text()))
+    train_images(table, tmp_path / "few.npz")
+    assert "10 or more images of sound" in " ".join(read_card(tmp_path / "few.npz").notes)
+    assert verdicts(tmp_path / "few.npz", tmp_path / "sound")["pass"] == 0
 
 
 def test_only_sound_images_pass(model, unseen):

@@ -13,7 +13,7 @@ from tapedge.inspection.log.records import Entry
 from tapedge.rig.signals import Fault
 
 COLOURS = {"pass": "green", "match": "cyan", "defect": "red", "unsure": "yellow", "retap": "magenta"}
-HEADER = "  tap   time s  verdict  label         conf.  dev.     ms  "
+HEADER = "verdict  label         conf.  dev.     ms  "
 LONGEST_WHERE = 26
 
 
@@ -38,8 +38,8 @@ def say_fault(fault: Fault, cause: str | None) -> None:
 class Display:
     """`most_rows` shortens the table of a scan that runs faster than anyone reads."""
 
-    def __init__(self, *, as_json: bool, taps_a_spot: int = 1) -> None:
-        self.as_json, self._several = as_json, taps_a_spot > 1
+    def __init__(self, *, as_json: bool, taps_a_spot: int = 1, images: bool = False) -> None:
+        self.as_json, self._several, self._images = as_json, taps_a_spot > 1, images
         self.most_rows = math.inf
         self.counts: Counter[str] = Counter()
         self.problems = 0
@@ -63,15 +63,15 @@ class Display:
             sys.stdout.write(json.dumps(self._fields(entry)) + "\n")
             sys.stdout.flush()
         elif number <= self.most_rows:
-            row = self._row(number, entry)
-            typer.echo(f"{HEADER}{'where':{self._where_width}}  why\n{row}" if number == 1 else row)
+            row, first = self._row(number, entry), "image" if self._images else "  tap   time s"
+            typer.echo(f"{first}  {HEADER}{'where':{self._where_width}}  why\n{row}" if number == 1 else row)
         elif number == self.most_rows + 1:
             typer.echo(f"{'...':>5}")
 
-    def summarise(self, noun: str, *, simulated: bool = False) -> None:
+    def summarise(self, *, simulated: bool = False) -> None:
         if self.as_json or (self.problems and not self.counts):
             return
-        total = self.counts.total()
+        total, noun = self.counts.total(), "image" if self._images else "tap"
         line = f"\n{total:,} {'simulated ' * simulated}{noun}{'s' * (total != 1)}"
         if total:
             counts = (f"{self.counts[each]:,} {each}" for each in Verdict if self.counts[each])
@@ -105,8 +105,9 @@ class Display:
         )
         verdict = typer.style(f"{entry.verdict:7}", fg=COLOURS[entry.verdict], bold=True)
         spot = f"; the spot: {entry.spot_verdict.upper()}" if self._several and entry.spot_verdict else ""
+        when = "" if self._images else f" {entry.time_s:8.3f}"
         return (
-            f"{number:5} {entry.time_s:8.3f}  {verdict}  {printable(entry.label or ''):13} {confidence:>5} "
+            f"{number:5}{when}  {verdict}  {printable(entry.label or ''):13} {confidence:>5} "
             f"{deviation:>5} {entry.latency_ms:6.2f}  {where:{self._where_width}}  "
             f"{printable(entry.reason)}{spot}"
         )

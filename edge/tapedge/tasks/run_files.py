@@ -29,18 +29,19 @@ if TYPE_CHECKING:
 def run_files(options: RunOptions) -> int:
     """Returns the exit status, which is 1 if any input could not be judged."""
     _refuse_live_options(options)
-    display, heading = Display(as_json=options.as_json, taps_a_spot=options.taps_a_spot), ""
+    model, heading = options.image_model, ""
+    display = Display(as_json=options.as_json, taps_a_spot=options.taps_a_spot, images=bool(model))
     judge_rows: Callable[[Sequence[Row], Inspection, Display], None]
-    if model := options.image_model:
+    if model:
         from tapedge.images.judge import load_image_judge
 
         judge = load_image_judge(model)
         info, judge_rows = model_info(model, judge.card, "numpy"), partial(_judge_images, judge)
-        kind, suffixes, noun = "images", IMAGE_SUFFIXES, "image"
+        kind, suffixes = "images", IMAGE_SUFFIXES
     else:
         chosen = options.choose()
         info, judge_rows, heading = chosen[1], partial(_judge_recordings, chosen[0]), heading_of(chosen)
-        kind, suffixes, noun = "recordings", AUDIO_SUFFIXES, "tap"
+        kind, suffixes = "recordings", AUDIO_SUFFIXES
 
     rows, unlisted = rows_named(options.inputs, suffixes, kind)
     for _, problem in unlisted:
@@ -60,7 +61,7 @@ def run_files(options: RunOptions) -> int:
         for job in inspection.jobs:  # Any of the parts may be the one that lacks these.
             for path, problem in unlisted:
                 inspection.unjudged(job, str(path), problem)
-    display.summarise(noun, simulated=simulated)
+    display.summarise(simulated=simulated)
     if options.log and not options.as_json and (template.grid or any(row.position for row in rows)):
         show_maps(options.log, inspection.jobs)
     return 1 if display.problems else 0

@@ -47,7 +47,7 @@ def run_live(options: RunOptions) -> int:
             return system.SHUT_DOWN_STATUS if attendant.shut_down else 1
         if attendant.shut_down:
             return system.SHUT_DOWN_STATUS
-        display.summarise("tap", simulated=kind == "sim")
+        display.summarise(simulated=kind == "sim")
         if log_path and not options.as_json:
             _conclude(log_path, attendant.jobs, kept=bool(options.log) or kind != "sim")
     return 0
