@@ -160,6 +160,7 @@ class Limits(Part):
     quietest_db: float = -90.0
     loudest_db: float = 20.0
     noise_db: float = -10.0
+    boom_db: float = 1.0
     clipping: float = 0.3
     # Loose for the first third of the window, over which a phone's limiter and codec can smear a strike.
     bursts_db: Matrix = Field(default_factory=lambda: np.repeat([15.0, 6.0, 15.0], [9, 20, BURSTS // 2]))

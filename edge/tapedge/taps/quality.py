@@ -14,6 +14,7 @@ from tapedge.taps.tapset import TapSet
 
 BANDS = 24
 STRETCHES = 8
+BOOM_S = 0.002
 PREDICTOR_ORDER = 32
 BURST_HOPS = BURSTS // 2 + 3
 
@@ -26,6 +27,7 @@ class Quality:
     """descriptor: band levels and envelope, in dB of the whole window, for the gates.
 
     level_db: RMS, of full scale. noise_db: what came before the strike, in dB of the window, if known.
+    boom_db: what lies below about 250 Hz, in dB of the window.
     clipping: the share of samples near the peak. bursts_db, click_db: see `excitation`.
     dropout_ms: the longest flat run inside the sound. missing: the share of the window after it is cut off.
     """
@@ -33,6 +35,7 @@ class Quality:
     descriptor: Array
     level_db: float
     noise_db: float | None
+    boom_db: float
     clipping: float
     bursts_db: Array
     click_db: float
@@ -50,12 +53,15 @@ def measure(tap: Tap, framing: Framing) -> Quality | None:
     rms = math.sqrt(mean_power(tap.window))
     window = tap.window / rms
     bands, envelope = band_powers(window, framing.rate_hz, BANDS), mean_power(split(window, STRETCHES))
+    pieces = split(window, max(round(length / (BOOM_S * framing.rate_hz)), 1))
+    slow = pieces.sum(1) / pieces.shape[1]
     bursts_db, click_db = excitation(tap.window, framing)
     dropout, cut_off = _flat_runs(tap.window[framing.sound], peak)
     return Quality(
         decibels(np.concatenate([bands + 3e-4, envelope + 1e-3])),
         20 * math.log10(rms),
         None if tap.noise is None else 20 * math.log10(tap.noise / rms + 1e-9),
+        10 * math.log10(mean_power(slow) + 1e-9),
         np.count_nonzero(size > 0.9 * peak) / length,
         bursts_db,
         click_db,
@@ -120,6 +126,7 @@ def fault_of(tap: Tap, quality: Quality | None, limits: Limits, slack_db: float 
         (quality.dropout_ms > limits.dropout_ms, "lost samples"),
         (quality.missing > limits.missing, "the sound is cut off inside the window"),
         (quality.noise_db is not None and quality.noise_db > limits.noise_db, "too much noise"),
+        (quality.boom_db > limits.boom_db, "it booms or rumbles more than sound taps do"),
         (second_hit_db > slack_db, "a second hit or another sound inside the window"),
         (quality.click_db > limits.click_db, "a click or lost samples"),
     )

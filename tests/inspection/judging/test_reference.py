@@ -53,6 +53,15 @@ def test_leaving_a_spot_out_shows_one_that_differs():
     assert fit_reference("odd", odd).card.measured.false_call_rate == pytest.approx(0.25, abs=0.06)
 
 
+@pytest.mark.parametrize("hz", [40, 90, 150, 220])
+def test_a_drummy_spot_is_not_green_though_it_booms_below_what_a_reference_hears(reference, hz):
+    time = np.arange(2048) / WHOLE.rate_hz
+    boom = np.float32(0.06 * np.sin(2 * np.pi * hz * time) * np.exp(-time / 0.03))
+    drummy = replace(NEW_GOOD, wide=NEW_GOOD.wide + boom)
+    for each in (reference, reference.with_defects(CRACKED)):
+        assert not {"match", "pass"} & set(verdicts(each, drummy))
+
+
 @pytest.mark.parametrize("hz", [50, 60, 150])
 def test_a_hum_neither_makes_a_tap_good_nor_is_missed(hz):
     hum = np.float32(0.004 * np.sin(2 * np.pi * hz * np.arange(2048) / WHOLE.rate_hz))

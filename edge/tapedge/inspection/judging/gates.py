@@ -11,6 +11,8 @@ from tapedge.taps.quality import Quality
 FOLDS = 5
 JUDGED_NOISE_DB, GREEN_NOISE_DB = -16, -28
 """This much noise is allowed whatever the calibration taps had, which pre-cut ones do not show."""
+GREEN_BOOM_DB = -18
+"""References and guards are deaf to a hum, and so to a drummy spot, which only this limit catches."""
 
 
 def folds_of(groups: Array) -> Array:
@@ -64,6 +66,7 @@ def fit_limits(qualities: Sequence[Quality], for_green: bool = False) -> Limits:
         quietest_db=worst("level_db", -1) - 3,
         loudest_db=worst("level_db") + 3,
         noise_db=max(worst("noise_db") + 3, GREEN_NOISE_DB if for_green else JUDGED_NOISE_DB),
+        boom_db=max(worst("boom_db") + 3, GREEN_BOOM_DB) if for_green else Limits().boom_db,
         clipping=1.25 * worst("clipping") + 0.005,
         bursts_db=_ceiling(np.array([quality.bursts_db for quality in qualities])),
         click_db=max(worst("click_db") + 0.3 + 30 / len(qualities), 14),
