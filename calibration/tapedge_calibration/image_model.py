@@ -68,13 +68,12 @@ def fit_image_model(
         scores[test] = kelm.scores(features[test])
 
     kelm, (name, gamma, c) = fit_kelm(features, labels, groups, search, seed)
-    recipe = images.recipe
     draft = Card(
         kind="images",
         classes=classes,
         sound=passing,
-        origin=f"KELM (gamma {gamma:g}, C {c:g}) on {name.format(' and colour' * recipe.coloured)}",
-        recipe=recipe.model_dump(mode="json"),
+        origin=f"KELM (gamma {gamma:g}, C {c:g}) on {name.format(' and colour' * images.recipe.coloured)}",
+        recipe=images.recipe.model_dump(mode="json"),
     )
     counted = (np.arange(len(labels)) < len(images.labels)) & np.isfinite(scores[:, 0])
     described = Described(images.labels[image_of], groups, descriptor_of(features), counted)

@@ -23,8 +23,9 @@ from tapedge.images.texture import COUNT
 from tapedge.taps.table import read_table
 from tapedge.taps.tapset import classes_of, targets_of
 from tapedge_bench.images.encoders import direct_weights, random_weights, sparse_codes
+from tapedge_bench.images.subset import as_loaded_for
 from tapedge_calibration.folds import specimen_folds
-from tapedge_calibration.image_model import CS, GAMMAS, RSAE, SEARCHES, features_for, groups_of
+from tapedge_calibration.image_model import CS, GAMMAS, RSAE, SEARCHES, groups_of
 from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import Projection, standardise
 from tapedge_calibration.rsae import unit_scales
@@ -43,7 +44,7 @@ def as_trained(
     images: ImageSet, arch: str, known: Array, labels: Array, groups: Array, unseen: Array, seed: int
 ) -> Array:
     """What `tapedge train` fits, resampled copies included. Its rows are image numbers."""
-    features, image_of = images.with_only(features_for(arch)).with_copies()
+    features, image_of = as_loaded_for(arch, images).with_copies()
     place = np.full(len(images.labels), -1)
     place[known] = np.arange(len(known))
     used = place[image_of] >= 0

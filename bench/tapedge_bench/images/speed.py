@@ -17,8 +17,9 @@ from tapedge.images.judge import ImageJudge
 from tapedge.images.recipe import Recipe
 from tapedge.taps.table import read_table
 from tapedge_bench.images.peer import peer_features
+from tapedge_bench.images.subset import as_loaded_for
 from tapedge_bench.timing import Work, back_to_back, medians, peak_resident_mb
-from tapedge_calibration.image_model import features_for, fit_image_model
+from tapedge_calibration.image_model import fit_image_model
 
 TIMED_IMAGES = 100
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -28,7 +29,7 @@ Input = TypeVar("Input")
 def fit(images: ImageSet, arch: str) -> ImageJudge:
     """Everything that `train` does once it has the features, nested cross-validation included."""
     start = time.process_time()
-    kelm, card = fit_image_model(images.with_only(features_for(arch)), arch)
+    kelm, card = fit_image_model(as_loaded_for(arch, images), arch)
     seconds, size = time.process_time() - start, len(npz_bytes(kelm.matrices(), card.to_json()))
     print(
         f"Fit {len(images.labels):,} images, {arch}: {seconds:.1f} CPU s, file {size / 1e6:.2f} MB, "
@@ -68,7 +69,7 @@ def race(images: ImageSet) -> None:
     peer_us, paper_us, auto_us = medians(back_to_back(contestants, 3)).values()
     print(f"35 features from scikit-image, OpenCV and NumPy: {peer_us:,.0f} µs")
     print(f"35 features and the verdict: {paper_us:,.0f} µs, {peer_us / paper_us:.1f}x as fast")
-    print(f"The features that auto chose ({auto.recipe.features}) and the verdict: {auto_us:,.0f} µs")
+    print(f"All {auto.recipe.feature_count} features and the verdict: {auto_us:,.0f} µs")
 
 
 def main(

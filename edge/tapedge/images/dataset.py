@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
 
@@ -36,11 +36,6 @@ class ImageSet:
     files: list[Path]
     copies: Array
     copied: Array
-
-    def with_only(self, features: FeatureSet) -> "ImageSet":
-        recipe = self.recipe.model_copy(update={"features": features})
-        kept = self.recipe.columns_of(features)
-        return replace(self, recipe=recipe, features=self.features[:, kept], copies=self.copies[:, kept])
 
     def with_copies(self) -> tuple[Array, Array]:
         """The features of the images and then of the copies, and the number of each row's image."""

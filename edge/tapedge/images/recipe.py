@@ -82,13 +82,6 @@ class Recipe(Part):
             found.append(pyramid.pyramid_features(grey))
         return np.concatenate([*found, colours] if self.coloured else found)
 
-    def columns_of(self, features: FeatureSet) -> Array:
-        """Where in these features those of a smaller set are."""
-        columns = np.arange(self.feature_count)
-        if features == self.features:
-            return columns
-        return np.delete(columns, slice(texture.COUNT, texture.COUNT + pyramid.COUNT))
-
 
 def descriptor_of(features: Array) -> Array:
     """What a card's gates hold. Heavy tails are compressed, or one odd specimen would open a gate wide."""

@@ -1,11 +1,11 @@
 """DATA that holds images: a table, class folders, or a log whose verdicts the inspector reviewed."""
 
-from hashlib import file_digest
 from pathlib import Path
 
 from tapedge.errors import DataError
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.dataset import labelled_spots, specimen_of
+from tapedge.inspection.log.records import ImageFile
 from tapedge.taps.dataset import is_log
 from tapedge.taps.table import Row, holds_images, read_table
 
@@ -59,10 +59,9 @@ def logged_file(log: Log, seq: int) -> Path:
     if not image.path.is_file():
         raise DataError(f"{name} is no longer there; put it back.")
     try:
-        with image.path.open("rb") as file:
-            digest = file_digest(file, "sha256").hexdigest()
+        now = ImageFile.of(image.path)
     except OSError as error:
         raise DataError(f"{name} cannot be read: {error.strerror}.") from error
-    if digest != image.sha256:
+    if now.sha256 != image.sha256:
         raise DataError(f"{name} has changed since it was judged; put the original back.")
     return image.path

@@ -36,8 +36,7 @@ class Report:
     @property
     def name(self) -> str:
         """The part and its serial, on one short line."""
-        job = self.survey.job
-        return " ".join(job.name.split())[:70] or f"Job {job.id}"
+        return self.survey.job.short_name or self.survey.job.title
 
     @property
     def other_jobs(self) -> list[str]:

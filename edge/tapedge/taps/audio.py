@@ -53,18 +53,18 @@ class LiveChannel:
 
 def read_blocks(path: Path, rate_hz: int) -> Iterator[Floats]:
     """A recording of any length, in constant memory."""
-    with _opened(path) as (frames, own_hz, channels):
-        yield from resampled(map(LiveChannel(), _decoded(path, frames, own_hz, channels)), own_hz, rate_hz)
+    with _opened(path) as (blocks, own_hz):
+        yield from resampled(map(LiveChannel(), blocks), own_hz, rate_hz)
 
 
 def sample_rate(path: Path) -> int:
-    with _opened(path) as (_, rate_hz, _):
+    with _opened(path) as (_, rate_hz):
         return rate_hz
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Iterator["AudioFrame"], int, int]]:
-    """The frames, the sample rate and the count of channels."""
+def _opened(path: Path) -> Iterator[tuple[Iterator[Floats], int]]:
+    """The blocks of `_decoded`, and the sample rate."""
     import av  # It takes 18 MB, and a live run decodes nothing.
 
     if not path.is_file():
@@ -82,24 +82,14 @@ def _opened(path: Path) -> Iterator[tuple[Iterator["AudioFrame"], int, int]]:
             rate_hz, channels = stream.codec_context.rate, stream.codec_context.channels
             _check_size(path, rate_hz, channels, (file.duration or 0) / av.time_base)
             stated = stream.duration if file.format.name.partition(",")[0] in _STATE_THEIR_LENGTH else None
-            seconds = float((stated or 0) * (stream.time_base or 0))
-            yield _all_of(path, file.decode(stream), seconds), rate_hz, channels
+            stated_s = float((stated or 0) * (stream.time_base or 0))
+            yield _decoded(path, file.decode(stream), rate_hz, channels, stated_s), rate_hz
     except av.FFmpegError as error:
         raise AudioError(
             f"{path} is damaged, or is not a WAV, FLAC, MP3, Ogg or m4a recording ({error.strerror})."
         ) from error
     except OSError as error:
         raise AudioError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def _all_of(path: Path, frames: Iterable["AudioFrame"], stated_s: float) -> Iterator["AudioFrame"]:
-    """FFmpeg passes over what it cannot parse, and the taps there must not vanish unsaid."""
-    found_s = 0.0
-    for frame in frames:
-        found_s += frame.samples / frame.rate
-        yield frame
-    if found_s < stated_s - MAX_SHORTFALL_S:
-        raise AudioError(f"{path} is damaged: only {found_s:.1f} of its {stated_s:.1f} s can be read.")
 
 
 def resampled(blocks: Iterable[Floats], from_hz: int, to_hz: int) -> Iterator[Floats]:
@@ -133,7 +123,9 @@ def _check_size(path: Path, rate_hz: int, channels: int, seconds: float) -> None
         raise AudioError(f"{path} lasts over {MAX_HOURS} hours; split it.")
 
 
-def _decoded(path: Path, frames: Iterable["AudioFrame"], rate_hz: int, channels: int) -> Iterator[Floats]:
+def _decoded(
+    path: Path, frames: Iterable["AudioFrame"], rate_hz: int, channels: int, stated_s: float
+) -> Iterator[Floats]:
     """Blocks of (channels, samples), full scale 1."""
     parts: list[Array] = []
     held = total = 0
@@ -148,6 +140,9 @@ def _decoded(path: Path, frames: Iterable["AudioFrame"], rate_hz: int, channels:
             _check_size(path, rate_hz, channels, total / rate_hz)
             yield _full_scale(np.concatenate(parts, 1))
             parts, held = [], 0
+    # FFmpeg passes over what it cannot parse, and the taps there must not vanish unsaid.
+    if (found_s := total / rate_hz) < stated_s - MAX_SHORTFALL_S:
+        raise AudioError(f"{path} is damaged: only {found_s:.1f} of its {stated_s:.1f} s can be read.")
     if not total:
         raise AudioError(f"{path} holds no samples.")
     if parts:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from hashlib import file_digest
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tapedge.errors import DataError, SettingsError
@@ -103,9 +101,4 @@ def _judge_images(judge: "ImageJudge", rows: Sequence[Row], inspection: Inspecti
             inspection.unjudged(job, heard.source, str(error), row.position)
             continue
         entry = inspection.conclude(judgement, heard)
-        inspection.clerk.put(entry, _image_file(row.file) if inspection.clerk.keeps_log else None)
-
-
-def _image_file(path: Path) -> ImageFile:
-    with path.open("rb") as file:
-        return ImageFile(path.absolute(), file_digest(file, "sha256").hexdigest())
+        inspection.clerk.put(entry, ImageFile.of(row.file) if inspection.clerk.keeps_log else None)

@@ -1,13 +1,9 @@
 """Ways to spoil windows (n, length), each at random, so that guards can learn what to stop."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.taps.tap import Framing
-
-Spoiler = Callable[[Array, Framing, np.random.Generator], Array]
 
 
 def _each(low: float, high: float, windows: Array, rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """What the log holds: jobs, the judges that they used, taps and events."""
 
 from dataclasses import dataclass, field
+from hashlib import file_digest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -41,10 +42,13 @@ class Job:
         return f"{self.part} {self.serial}".strip()
 
     @property
+    def short_name(self) -> str:
+        """The name on one short line."""
+        return " ".join(self.name.split())[:70]
+
+    @property
     def title(self) -> str:
-        """Its number and name, on one short line."""
-        name = " ".join(self.name.split())[:70]
-        return f"Job {self.id} ({name})" if name else f"Job {self.id}"
+        return f"Job {self.id} ({self.short_name})" if self.short_name else f"Job {self.id}"
 
     @property
     def from_files(self) -> bool:
@@ -107,6 +111,11 @@ class ImageFile(NamedTuple):
 
     path: Path  # absolute
     sha256: str
+
+    @staticmethod
+    def of(path: Path) -> "ImageFile":
+        with path.open("rb") as file:
+            return ImageFile(path.absolute(), file_digest(file, "sha256").hexdigest())
 
 
 class Event(NamedTuple):
