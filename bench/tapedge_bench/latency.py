@@ -10,12 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from tapedge.arrays import Array, Floats
+from tapedge.arrays import Floats
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import Judge, load_judge
-from tapedge.inspection.judging.verdict import GREEN
 from tapedge.taps.detector import Detector
-from tapedge.taps.tap import Framing, Tap
+from tapedge.taps.tap import Framing
 from tapedge_bench.timing import TAP_INTERVAL_S, peak_resident_mb, percentiles
 
 BLOCK_SAMPLES = 256
@@ -61,18 +60,13 @@ def _knock(framing: Framing) -> Floats:
 def _judge_taps(judge: Judge) -> Iterator[Stages]:
     """Streams strikes as a microphone would. `detect` is the block that brings a window's last sample."""
     detector, sound = Detector(judge.framing, 0.05, simulated=judge.card.simulated), _knock(judge.framing)
-
-    def conclude(tap: Tap, scores: Array) -> None:
-        """The longest way, which only a green tap takes."""
-        if judge.conclude(tap, scores).verdict not in GREEN:
-            judge.exercise_guards(tap)
-
     while True:
         for start in range(0, len(sound), BLOCK_SAMPLES):
             taps, detect_ms = _timed(detector.feed, sound[start : start + BLOCK_SAMPLES])
             for tap in taps:
                 scores, model_ms = _timed(judge.scores, tap)
-                yield {"detect": detect_ms, "model": model_ms, "verdict": _timed(conclude, tap, scores)[1]}
+                _, verdict_ms = _timed(judge.work_as_for_green, tap, scores)
+                yield {"detect": detect_ms, "model": model_ms, "verdict": verdict_ms}
 
 
 def measure(subject: Subject, taps: int, paced: bool) -> dict[str, dict[str, float]]:

@@ -217,8 +217,8 @@ def _latency(judge: Judge, name: str, taps: list[Tap]) -> Finding:
     taps = taps or [Tap(np.hanning(judge.framing.length).astype(np.float32))]
     times_ms = []
     for number in range(100):
-        start = time.perf_counter()
-        judge.judge(taps[number % len(taps)])
+        tap, start = taps[number % len(taps)], time.perf_counter()
+        judge.work_as_for_green(tap, judge.scores(tap))
         times_ms.append((time.perf_counter() - start) * 1000)
     p99_ms = float(np.percentile(times_ms, 99))
     text = f"{name} takes {p99_ms:.2f} ms a verdict (p99); the budget is {BUDGET_MS:g}"

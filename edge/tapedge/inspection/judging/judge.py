@@ -65,14 +65,14 @@ class Judge:
         """Judges noise, to warm the caches for a tap. A machine so slow that this delays it gives up."""
         if self._slow_rehearsals < SLOW_REHEARSALS:
             start = time.thread_time()
-            self.judge(self._stand_in)
-            self.exercise_guards(self._stand_in)
+            self.work_as_for_green(self._stand_in, self.scores(self._stand_in))
             slow = time.thread_time() - start > MAX_REHEARSAL_S
             self._slow_rehearsals = self._slow_rehearsals + 1 if slow else 0
 
-    def exercise_guards(self, tap: Tap) -> None:
-        """The work that `conclude` spares a tap which cannot turn green."""
-        _suspicion(self.card, tap.window, np.zeros(BURSTS))
+    def work_as_for_green(self, tap: Tap, scores: Array) -> None:
+        """`conclude` the longest way, to time it or warm it: only a green tap reaches the guards."""
+        if self.conclude(tap, scores).verdict not in GREEN:
+            _suspicion(self.card, tap.window, np.zeros(BURSTS))
 
     def scores(self, tap: Tap) -> Array:
         """The model's share of the work. A window that is not finite never reaches it."""
