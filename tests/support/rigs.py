@@ -18,7 +18,7 @@ from gpiozero.pins import mock
 
 from support.recordings import knock
 from tapedge.inspection.judging.reference import fit_reference
-from tapedge.inspection.log import clerk
+from tapedge.inspection.log import writer
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.sources import tapper
 from tapedge.rig import halt, pins, rig
@@ -141,9 +141,9 @@ class Bench:
             while log.status() is None:
                 time.sleep(0.002)
             seq = log.request(action, **data)
-        while self.clerk._last_event < seq or not self.clerk.requests:
+        while self.writer._last_event < seq or not self.writer.requests:
             time.sleep(0.002)
-        yield lambda: not self.clerk.requests
+        yield lambda: not self.writer.requests
         yield 0.3
 
     def spans(self, name):
@@ -201,8 +201,8 @@ def bench(cli, own_folders, monkeypatch, tmp_path):
         """The pulse's length shows in the history, though the loop does not wait for it."""
         bench.history["coil"][-1] = (bench.now - seconds, True)
 
-    def remember(made, *arguments, start=clerk.Clerk.__init__, **options):
-        bench.clerk = made
+    def remember(made, *arguments, start=writer.LogWriter.__init__, **options):
+        bench.writer = made
         start(made, *arguments, **options)
 
     monkeypatch.setenv("GPIOZERO_PIN_FACTORY", "mock")
@@ -213,9 +213,9 @@ def bench(cli, own_folders, monkeypatch, tmp_path):
         halt, "time", SimpleNamespace(monotonic=lambda: bench.now, sleep=lambda _: bench.read())
     )
     monkeypatch.setattr(pins, "time", SimpleNamespace(sleep=pulse_for))
-    monkeypatch.setattr(clerk.Clerk, "__init__", remember)
-    monkeypatch.setattr(clerk, "POLL_S", 0.005)
-    monkeypatch.setattr(clerk, "BACKLOG", 10_000)
+    monkeypatch.setattr(writer.LogWriter, "__init__", remember)
+    monkeypatch.setattr(writer, "POLL_S", 0.005)
+    monkeypatch.setattr(writer, "BACKLOG", 10_000)
     monkeypatch.setattr(tapper, "ALARM_S", 0.05)
     return bench
 

@@ -169,7 +169,7 @@ def test_a_failing_output_is_not_blamed_on_each_recording(cli, monkeypatch):
     def fail(*_):
         raise DataError("The disk is full.")
 
-    monkeypatch.setattr("tapedge.inspection.log.clerk.Clerk.put", fail)
+    monkeypatch.setattr("tapedge.inspection.log.writer.LogWriter.put", fail)
     write_wav(Path("a.wav"), stream([knock(np.random.default_rng(0))] * 2, [0.3, 9], 12), RATE)
     status, _, err = cli("run", *BUNDLED, "--input", "a.wav", "a.wav", "--log", "job.db")
     assert (status, err) == (1, "error: The disk is full.\n")

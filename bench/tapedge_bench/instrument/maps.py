@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tapedge.inspection.attendant import SIMULATED_RETAPS
+from tapedge.inspection.controller import SIMULATED_RETAPS
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.verdict import MISSED, Verdict
 from tapedge.inspection.log.records import Entry, Grid, Job

@@ -8,8 +8,8 @@ from typing import Any
 from tapedge.arrays import Position
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.verdict import MISSED, Judgement, Verdict, decide_spot
-from tapedge.inspection.log.clerk import Clerk
-from tapedge.inspection.log.records import Entry, Event, EventKind, Job, JudgeInfo
+from tapedge.inspection.log.records import Clip, Entry, Event, EventKind, ImageFile, Job, JudgeInfo
+from tapedge.inspection.log.writer import LogWriter
 from tapedge.inspection.scan import Scan
 from tapedge.inspection.sources.source import Heard, Source
 from tapedge.rig.system import today
@@ -18,8 +18,10 @@ from tapedge.rig.system import today
 class Inspection:
     """The job in hand: its judge, its scan and the spot being tapped. `template` describes each new job."""
 
-    def __init__(self, clerk: Clerk, template: Job, taps_a_spot: int = 1, limit: int | None = None) -> None:
-        self.clerk, self.template = clerk, template
+    def __init__(
+        self, writer: LogWriter, template: Job, taps_a_spot: int = 1, limit: int | None = None
+    ) -> None:
+        self.writer, self.template = writer, template
         self.judge: Judge | None = None
         self.info = JudgeInfo("", "", "", {})
         self.job: Job | None = None
@@ -52,15 +54,13 @@ class Inspection:
             while not source.ended and go_on():
                 if heard := source.step():
                     self._judge(heard, source)
-                elif self.judge and source.imminent:
-                    self.judge.rehearse()
         except BaseException:
             source.tape.cut_short()
             raise
 
     def use(self, info: JudgeInfo) -> None:
         """Say in the log what judges from now on."""
-        with self.clerk.log() as log:
+        with self.writer.log() as log:
             self.info = replace(info, id=log.add_judge(info)) if log else info
         self.restart_spot()
 
@@ -68,7 +68,7 @@ class Inspection:
         """A job with an id is one from the log, which is taken up where it stopped."""
         scan = Scan(job.grid) if job.grid else None
         self.end_job()
-        with self.clerk.log() as log:
+        with self.writer.log() as log:
             if log and job.id and job.grid:
                 scan = Scan.resume(log, job)
             elif log and not job.id:
@@ -79,7 +79,7 @@ class Inspection:
 
     def end_job(self) -> None:
         if self.job:
-            with self.clerk.log() as log:
+            with self.writer.log() as log:
                 if log:
                     log.end_job(self.job.id, today())
         self.job = self.scan = None
@@ -107,13 +107,21 @@ class Inspection:
             self.scan.advance()
 
     def log_event(self, kind: EventKind, text: str = "", **details: Any) -> None:
-        self.clerk.put(Event(kind, self.job.id if self.job else None, text, **details))
+        self.writer.put(Event(kind, self.job.id if self.job else None, text, **details))
 
     def unjudged(self, job: Job, source: str, reason: str, position: Position | None = None) -> None:
         """Log a file that gave no verdict, so that no report calls its job clean."""
         x_mm, y_mm = position or (None, None)
         entry = Entry(source, 0.0, Verdict.RETAP, reason=reason, x_mm=x_mm, y_mm=y_mm, spot_taps=0)
-        self.clerk.put(entry._replace(unix_time=time.time(), job=job.id, judge=self.info.id))
+        self.writer.put(entry._replace(unix_time=time.time(), job=job.id, judge=self.info.id))
+
+    def ignored(self, job: Job, source: str, reason: str) -> None:
+        """Log a file that is no recording, such as notes. The report names it, and may still be clean."""
+        self.writer.put(Event("ignored", job.id, reason, label=source))
+
+    def record(self, entry: Entry, judged: Clip | ImageFile | None = None) -> None:
+        """Log and print what `conclude` gave."""
+        self.writer.put(entry, judged)
 
     def conclude(
         self, judgement: Judgement, heard: Heard, show: Callable[[str], None] | None = None
@@ -173,9 +181,9 @@ class Inspection:
         if self.template.from_files:
             self.job_for(heard.part)
         entry = self.conclude(judgement, heard, source.show)
-        if heard.tap and self.clerk.keeps_log:
+        if heard.tap and self.writer.keeps_log:
             framing = self.judge.framing
             spans_s = framing.lead / framing.rate_hz, (framing.length - framing.lead) / framing.rate_hz
-            source.tape.mark(heard.onset, lambda clip: self.clerk.put(entry, clip), *spans_s)
+            source.tape.mark(heard.onset, lambda clip: self.writer.put(entry, clip), *spans_s)
         else:
-            self.clerk.put(entry)
+            self.writer.put(entry)

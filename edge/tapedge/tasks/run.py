@@ -9,9 +9,9 @@ from tapedge.errors import SettingsError
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.display import Display
 from tapedge.inspection.judges import Chosen, choose_model, choose_reference
-from tapedge.inspection.log.clerk import Clerk
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Job
+from tapedge.inspection.log.writer import LogWriter
 from tapedge.inspection.loop import Inspection
 
 
@@ -63,10 +63,10 @@ def heading_of(chosen: Chosen) -> str:
 def open_inspection(
     options: RunOptions, display: Display, log: Log | None, template: Job, *, live: bool = False
 ) -> Iterator[Inspection]:
-    with closing(Clerk(log, display.show, live=live)) as clerk:
-        inspection = Inspection(clerk, template, options.taps_a_spot, options.taps)
+    with closing(LogWriter(log, display.show, live=live)) as writer:
+        inspection = Inspection(writer, template, options.taps_a_spot, options.taps)
         yield inspection
-        if not clerk.trouble and (inspection.scan is None or inspection.scan_is_complete):
+        if not writer.trouble and (inspection.scan is None or inspection.scan_is_complete):
             inspection.end_job()
 
 

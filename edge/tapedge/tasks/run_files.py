@@ -101,4 +101,4 @@ def _judge_images(judge: "ImageJudge", rows: Sequence[Row], inspection: Inspecti
             inspection.unjudged(job, heard.source, str(error), row.position)
             continue
         entry = inspection.conclude(judgement, heard)
-        inspection.clerk.put(entry, ImageFile.of(row.file) if inspection.clerk.keeps_log else None)
+        inspection.record(entry, ImageFile.of(row.file) if inspection.writer.keeps_log else None)

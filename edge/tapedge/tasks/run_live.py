@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tapedge.errors import DataError, ModelError, TapedgeError
 from tapedge.graph.modelfile import BUNDLED, find_model
-from tapedge.inspection.attendant import Attendant
+from tapedge.inspection.controller import Controller
 from tapedge.inspection.display import Display, say
 from tapedge.inspection.judges import Chosen, available_judges, choose_by_name
 from tapedge.inspection.judging.reference import list_references
@@ -34,28 +34,28 @@ def run_live(options: RunOptions) -> int:
     if options.image_model:
         raise ModelError(f"{options.model} judges images: name them with --input.")
     display, kind = Display(as_json=options.as_json, taps_a_spot=options.taps_a_spot), _rig_kind(options)
-    attendant = None
+    controller = None
     with _log_path(options, simulated=kind == "sim") as log_path:
         try:
             with ExitStack() as stack:
-                attendant, chosen, job = _prepare(stack, options, kind, log_path, display)
-                attendant.run(chosen, job)
+                controller, chosen, job = _prepare(stack, options, kind, log_path, display)
+                controller.run(chosen, job)
         except Exception as error:
-            if not (attendant and system.in_service()):
+            if not (controller and system.in_service()):
                 raise
             say(f"error: {error}" if isinstance(error, TapedgeError) else traceback.format_exc())
-            return system.SHUT_DOWN_STATUS if attendant.shut_down else 1
-        if attendant.shut_down:
+            return system.SHUT_DOWN_STATUS if controller.shut_down else 1
+        if controller.shut_down:
             return system.SHUT_DOWN_STATUS
         display.summarise(simulated=kind == "sim")
         if log_path and not options.as_json:
-            _conclude(log_path, attendant.jobs, kept=bool(options.log) or kind != "sim")
+            _conclude(log_path, controller.jobs, kept=bool(options.log) or kind != "sim")
     return 0
 
 
 def _prepare(
     stack: ExitStack, options: RunOptions, kind: str, log_path: Path | None, display: Display
-) -> tuple[Attendant, Chosen | None, Job]:
+) -> tuple[Controller, Chosen | None, Job]:
     """Opens the log, the page and last the rig, which is thus the first to close."""
     settings, simulated = load_settings(options.settings, options.rate_hz), kind == "sim"
     # An instrument with no screen starts all the same, and waits to be given a reference.
@@ -85,7 +85,7 @@ def _prepare(
     gc.freeze()  # A full collection of all that was imported would hold up a verdict.
     stack.callback(gc.unfreeze)
     stay = bool(options.page) or system.in_service()
-    return Attendant(rig, inspection, options.backend, stay=stay, checks=options.checks), chosen, job
+    return Controller(rig, inspection, options.backend, stay=stay, checks=options.checks), chosen, job
 
 
 def _rig_kind(options: RunOptions) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from tapedge.arrays import Floats, Position
 
 EventKind = Literal[
-    "skip", "note", "overrule", "check", "equipment", "fault", "recovery", "request", "refusal"
+    "skip", "ignored", "note", "overrule", "check", "equipment", "fault", "recovery", "request", "refusal"
 ]
 
 

@@ -19,7 +19,7 @@ CLOSE_WAIT_S = 5.0
 BEHIND = "The disk, or whatever reads the output, cannot keep up."
 
 
-class Clerk:
+class LogWriter:
     """Unless `live`, `put` waits for a slow disk and raises for a failed one; if live, `trouble` tells."""
 
     def __init__(self, log: Log | None, show: Callable[[Entry], None], *, live: bool = False) -> None:
@@ -35,7 +35,7 @@ class Clerk:
         self._checkpoint_at = 0.0
         if log:
             self._last_event = max((event.seq for event in log.events()), default=0)
-            self._thread = threading.Thread(target=self._work, args=(log,), name="clerk", daemon=True)
+            self._thread = threading.Thread(target=self._work, args=(log,), name="writer", daemon=True)
             self._thread.start()
 
     @property

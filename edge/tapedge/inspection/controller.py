@@ -25,11 +25,11 @@ from tapedge.rig.system import today
 SIMULATED_RETAPS = 3  # then the simulated inspector skips the cell
 
 
-class Attendant:
+class Controller:
     """stay: wait for another job when one ends. checks: check a good spot before and after each job."""
 
     def __init__(self, rig: Rig, inspection: Inspection, backend: str, *, stay: bool, checks: bool) -> None:
-        self._rig, self._inspection, self._clerk = rig, inspection, inspection.clerk
+        self._rig, self._inspection, self._writer = rig, inspection, inspection.writer
         self._backend, self._stay, self._checks = backend, stay, checks
         self._tapper = Tapper(rig, REFERENCE_FRAMING, self._on_fault)
         self._announced, self._mixer, self._equipment = False, rig.microphone.mixer, rig.equipment
@@ -63,7 +63,7 @@ class Attendant:
 
     def _go_on(self) -> bool:
         inspection, tapper = self._inspection, self._tapper
-        if trouble := self._clerk.trouble:
+        if trouble := self._writer.trouble:
             tapper.fail(Fault.DISK, trouble)
         else:
             tapper.recover(Fault.DISK)
@@ -87,7 +87,7 @@ class Attendant:
         tapper.armed, tapper.position = bool(inspection.job and inspection.judge), inspection.position
         self._rig.signals.waiting = not tapper.armed
         job, fault = inspection.job.id if inspection.job else None, next(iter(tapper.faults.values()), "")
-        self._clerk.status = Status(job, inspection.info.name, inspection.position, fault)
+        self._writer.status = Status(job, inspection.info.name, inspection.position, fault)
         return True
 
     def _obey(self) -> None:
@@ -95,8 +95,8 @@ class Attendant:
         command, data = self._tapper.command, None
         if command and command is not Command.SHUT_DOWN:
             action, self._tapper.command = command.name.lower(), None
-        elif self._clerk.requests:
-            request = self._clerk.requests.popleft()
+        elif self._writer.requests:
+            request = self._writer.requests.popleft()
             action, data = request.label or "", request.data
         else:
             return
@@ -153,7 +153,7 @@ class Attendant:
 
     def _use(self, chosen: Chosen) -> None:
         judge, info = chosen
-        with self._clerk.log() as log:
+        with self._writer.log() as log:
             if log and log.last_check(info.sha256) == "failed":
                 judge.check([])  # No taps fail it again.
         self._inspection.use(info)

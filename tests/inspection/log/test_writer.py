@@ -10,7 +10,7 @@ import pytest
 
 from support.rigs import until
 from tapedge.errors import DataError
-from tapedge.inspection.log import clerk
+from tapedge.inspection.log import writer
 from tapedge.inspection.log.database import Log
 from tapedge.rig.signals import HOLD_S
 
@@ -19,15 +19,15 @@ pytestmark = pytest.mark.usefixtures("reference")
 
 def test_a_nearly_full_disk_stops_the_coil_while_that_can_be_logged(bench, monkeypatch):
     disk = SimpleNamespace(free=1 << 30)
-    monkeypatch.setattr(clerk.shutil, "disk_usage", lambda _: disk)
+    monkeypatch.setattr(writer.shutil, "disk_usage", lambda _: disk)
 
     def script():
         yield 0.3
         disk.free = 1 << 20
-        yield from until(lambda: bench.clerk.trouble)
+        yield from until(lambda: bench.writer.trouble)
         yield from bench.press(3.0)
         disk.free = 1 << 30
-        yield from until(lambda: not bench.clerk.trouble)
+        yield from until(lambda: not bench.writer.trouble)
         yield from bench.press()
 
     assert bench.run(script) == 0
@@ -36,10 +36,10 @@ def test_a_nearly_full_disk_stops_the_coil_while_that_can_be_logged(bench, monke
 
 
 def test_a_disk_that_is_full_at_boot_shows_its_pattern(bench, monkeypatch):
-    monkeypatch.setattr(clerk.shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
+    monkeypatch.setattr(writer.shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
 
     def script():
-        yield from until(lambda: bench.clerk.trouble)
+        yield from until(lambda: bench.writer.trouble)
         yield from bench.press(3.0)
 
     assert bench.run(script) == 0 and bench.flashes() == 5 and bench.spans("coil") == []
@@ -48,18 +48,18 @@ def test_a_disk_that_is_full_at_boot_shows_its_pattern(bench, monkeypatch):
 @pytest.mark.parametrize("mended", [True, False])
 def test_a_tap_that_sqlite_has_no_room_for_is_not_printed_until_it_is_saved(bench, mended):
     def limit(pages):
-        with bench.clerk._using_log:
-            bench.clerk._log._db.execute(f"PRAGMA max_page_count = {pages}")
+        with bench.writer._using_log:
+            bench.writer._log._db.execute(f"PRAGMA max_page_count = {pages}")
 
     def script():
         yield 0.3
         limit(1)
         yield from bench.press()
-        yield from until(lambda: bench.clerk.trouble)
+        yield from until(lambda: bench.writer.trouble)
         yield from bench.press(1.0)
         if mended:
             limit(100_000)
-            yield from until(lambda: not bench.clerk.trouble)
+            yield from until(lambda: not bench.writer.trouble)
 
     status = bench.run(script)
     assert len(bench.spans("coil")) == 1 and bench.err.count("FAULT") == 1
@@ -80,7 +80,7 @@ def test_a_copy_of_the_one_file_is_whole_after_a_pause(bench, tmp_path, monkeypa
         yield from bench.press()
         yield from until(copied_taps)
 
-    monkeypatch.setattr(clerk, "CHECKPOINT_S", 0.01)
+    monkeypatch.setattr(writer, "CHECKPOINT_S", 0.01)
     assert bench.run(script) == 0
 
 
@@ -88,15 +88,15 @@ def test_the_logs_thread_outlives_a_change_of_directory(bench, tmp_path, monkeyp
     """Importing lgpio makes one."""
     looks = []
 
-    def look(folder, disk_usage=clerk.shutil.disk_usage):
+    def look(folder, disk_usage=writer.shutil.disk_usage):
         looks.append(folder)
         return disk_usage(folder)
 
     def script():
         yield 0.3
         monkeypatch.chdir("/")
-        monkeypatch.setattr(clerk.shutil, "disk_usage", look)
-        yield from until(lambda: len(looks) > 1 or bench.clerk.trouble)
+        monkeypatch.setattr(writer.shutil, "disk_usage", look)
+        yield from until(lambda: len(looks) > 1 or bench.writer.trouble)
         yield from bench.press()
 
     bench.log_path = "jobs/job.db"
@@ -124,8 +124,8 @@ def test_a_stalled_disk_does_not_delay_the_lights(bench, monkeypatch):
 def test_a_dead_writer_ends_the_run_and_is_logged(bench, monkeypatch):
     def script():
         yield 0.3
-        monkeypatch.setattr(clerk.shutil, "disk_usage", None)
-        yield from until(lambda: not bench.clerk._thread.is_alive())
+        monkeypatch.setattr(writer.shutil, "disk_usage", None)
+        yield from until(lambda: not bench.writer._thread.is_alive())
         yield from bench.press()
 
     assert bench.run(script) == 1
@@ -154,14 +154,14 @@ def test_nothing_is_left_on_while_the_end_of_a_scan_waits_for_the_disk(bench, mo
 def test_a_log_that_another_program_holds_loses_no_tap(bench):
     def script():
         yield 0.3
-        with bench.clerk.log() as log:
+        with bench.writer.log() as log:
             log._rows("PRAGMA busy_timeout = 10")
         with closing(sqlite3.connect(bench.log_path, timeout=30)) as other:
             other.execute("BEGIN IMMEDIATE")
             yield from bench.press()
-            yield from until(lambda: bench.clerk.trouble)
+            yield from until(lambda: bench.writer.trouble)
             yield from bench.press()
-        yield from until(lambda: not bench.clerk.trouble)
+        yield from until(lambda: not bench.writer.trouble)
 
     assert bench.run(script) == 0 and bench.verdicts() == ["pass"] and "locked" in bench.err
     with Log(bench.log_path) as log:
