@@ -1,11 +1,39 @@
-"""Users' files: reading their text, and writing so that no reader, or power cut, sees half of one."""
+"""Users' files: reading their text, and the one rule for outputs.
 
+A file that tapedge did not write is never replaced. A model or a reference that it did write is first copied
+to a numbered backup. A command calls `check_output` on each of its files before it starts work, and writes
+them with `write_output`.
+"""
+
+import mmap
 import os
+import re
 import secrets
 import stat
+from itertools import count
 from pathlib import Path
+from typing import Literal
 
 from tapedge.errors import SettingsError, TapedgeError
+from tapedge.terminal import say
+
+_Kind = Literal["model", "reference", "result"]
+
+_MARKS: tuple[tuple[_Kind, bytes], ...] = (
+    ("model", rb"....TFL3.*?(\x07\0\0\0tapedge|\x0c\0\0\0tapedge\.card)\0"),  # Its description, or a card.
+    ("model", rb"\x08.(\x12\x07tapedge|.*?\x0a\x0ctapedge\.card\x12)"),  # ONNX: its producer, or a card.
+    ("model", rb"PK\x03\x04.{26}version\.npy.*PK\x01\x02.{42}card\.json"),
+    ("reference", rb'\{"version":\d+,"name":".{1,2000}?","card":\{'),
+    ("result", rb"PK\x03\x04.{26}tapedge_taps\.npy"),
+    ("result", rb"(\xef\xbb\xbf)?tap,source,time_s,"),
+    ("result", rb'\{"version":\d+,"simulated":'),
+    ("result", rb"\x89PNG.{0,60}tEXtSoftware\0tapedge"),
+    ("result", rb'\s*<!doctype html>.{0,500}<meta name="generator" content="tapedge'),
+    # Release 0.1.0 signed a report only at its foot. Its training pictures are told by their two sizes.
+    ("result", rb"\s*<!doctype html>.*certifies nothing\. Written by tapedge "),
+    ("result", rb"\x89PNG.{8}IHDR\0\0(\x02\x10|\x06\x30)\0\0\x01\xe4.{17}Software\0Matplotlib"),
+)
+"""How each file that tapedge writes begins. A result can be made again in moments, so it gets no backup."""
 
 
 def text_of(path: Path) -> str | None:
@@ -17,13 +45,39 @@ def text_of(path: Path) -> str | None:
 
 
 def check_output(out: Path, *inputs: Path | None) -> None:
-    """Minutes of work must not end at a path that could never be written, nor over one of their inputs."""
+    """Refuses a path that cannot be written, is one of the `inputs`, or holds a file that must be kept."""
     folder = next(parent for parent in out.absolute().parents if parent.exists())
-    if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+    if (out.exists() and not out.is_file()) or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise SettingsError(f"Cannot write {out}: it must be a file in a folder that you may write to.")
     if out.resolve() in [path.resolve() for path in inputs if path]:
         raise SettingsError(f"{out} is an input, and must be kept; give --out another name.")
     _kept_mode(out)
+    if _kind_of(out) == "reference":
+        raise SettingsError(f"{out} is a reference, and must be kept; give --out another name.")
+
+
+def write_output(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """`write_atomically`, under the rule. The backups of `m.onnx` are `m.onnx.1.bak`, `m.onnx.2.bak`, ..."""
+    if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+        return
+    if _kind_of(path) in ("model", "reference"):
+        names = (path.with_name(f"{path.name}.{number}.bak") for number in count(1))
+        backup = next(name for name in names if not os.path.lexists(name))
+        write_atomically(backup, path.read_bytes(), _kept_mode(path) & 0o666)
+        say(f"The earlier {path.name} is kept as {backup}.")
+    write_atomically(path, content, mode)
+
+
+def _kind_of(path: Path) -> _Kind | None:
+    """What tapedge wrote there; None where there is nothing to lose. Anyone else's file is an error."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return None
+    if path.is_file():
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            for kind, mark in _MARKS:
+                if re.match(mark, content, re.DOTALL):
+                    return kind
+    raise SettingsError(f"{path} was not written by tapedge, and must be kept; move it, or use another name.")
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

@@ -86,7 +86,7 @@ def test_missing_files_and_the_limits(tmp_path, monkeypatch):
     with pytest.raises(AudioError, match="does not exist"):
         read(tmp_path / "none.wav")
     write_wav(tmp_path / "slow.wav", SOUND, 5)
-    with pytest.raises(AudioError, match="1,000 to 768,000 Hz"):
+    with pytest.raises(AudioError, match="1,000 to 10,000,000 Hz"):
         read(tmp_path / "slow.wav")
     monkeypatch.setattr(audio, "MAX_HOURS", 1 / 3600)
     with pytest.raises(AudioError, match="lasts over"):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tapedge.errors import SettingsError
-from tapedge.files import check_output, write_atomically
+from tapedge.files import check_output, write_output
 from tapedge.inspection.log.database import Log
 from tapedge.report.content import Report
 from tapedge.report.markup import render
@@ -25,8 +25,6 @@ FORMATS: dict[str, Callable[[Report], bytes]] = {
     ".json": as_json,
     ".png": _as_png,
 }
-_MARKS = {".csv": b"tap,source,time_s,", ".json": b',"simulated":', ".png": b"Software\0tapedge"}
-"""Label tables, references and images have these suffixes too. Only a report opens with the mark."""
 
 
 def write_report(
@@ -39,7 +37,6 @@ def write_report(
     if out.suffix.lower() not in FORMATS:
         raise SettingsError(f"A report's name ends in {', '.join(FORMATS)}; {out} does not.")
     check_output(out, log_path, outlines, model)
-    _keep_other_file(out)
     known = read_outlines(outlines) if outlines else []
     with Log(log_path) as log:
         survey, second = Survey.read(log, job), None
@@ -48,15 +45,7 @@ def write_report(
 
             second = judge_again(log, survey, model)
         report = Report(log, survey, known, second)
-        write_atomically(out, FORMATS[out.suffix.lower()](report))
+        write_output(out, FORMATS[out.suffix.lower()](report))
         headline = f"Job {survey.job.id}{' (SIMULATED)' * survey.job.simulated}: {report.result[1]}."
         others = report.other_jobs if job is None else []
         return [headline, report.summary, *(second.summary() if second else []), *others]
-
-
-def _keep_other_file(out: Path) -> None:
-    if out.is_file() and (mark := _MARKS.get(out.suffix.lower())):
-        with out.open("rb") as file:
-            opening = file.read(64)
-        if opening and mark not in opening:
-            raise SettingsError(f"{out} is not an earlier report, and must be kept; give --out another name.")

@@ -1,9 +1,9 @@
 """From DATA to taps: label tables, class folders, inspection logs, and whatever a plug-in reads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,14 @@ from tapedge.arrays import Array, Floats
 from tapedge.errors import AudioError, DataError
 from tapedge.taps.audio import read_blocks, resampled, sample_rate
 from tapedge.taps.detector import find_taps
+from tapedge.taps.framing import Opening, framing_for
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.table import files_under, holds_images, read_table, report_problems
 from tapedge.taps.tap import Framing, Tap
 from tapedge.taps.tapset import TapSet, sound_classes
-from tapedge.taps.window import cut, is_one_window, onset_of
+from tapedge.taps.window import cut
 
+SURVEYED = 40
 MAX_BYTES = 8 << 30
 """Of windows in one `TapSet`: a million taps of 2048 samples."""
 
@@ -56,6 +58,10 @@ class Recording:
             return read_blocks(self.samples, rate_hz)
         samples = self.samples() if callable(self.samples) else self.samples
         return resampled([np.ascontiguousarray(samples, np.float32)], self.rate_hz, rate_hz)
+
+    def opening(self) -> Opening:
+        own_hz = sample_rate(self.samples) if isinstance(self.samples, Path) else self.rate_hz
+        return Opening.of(self.blocks(own_hz), own_hz, self.onset)
 
     def taps(self, framing: Framing, spare: int = 0) -> Iterator[Tap]:
         blocks = self.blocks(framing.rate_hz)
@@ -101,34 +107,18 @@ def sound_in(data: Data, classes: Sequence[str], chosen: str | None) -> tuple[st
     return sound_classes(classes, list(passed_labels(data) & set(classes)))
 
 
-def choose_framing(data: Data, rate_hz: int = 48_000, length: int = 2048) -> Framing:
-    """The framing for a new model. Where taps come already cut, later ones must be aligned as those were."""
-    framing = Framing(rate_hz, length, min(round(rate_hz / 750), length // 8))
+def choose_framing(data: Data, rate_hz: int | None = None, length: int | None = None) -> Framing:
+    """The framing for a new model. What is not given is chosen from the data, as `framing_for` says."""
     recordings = recordings_of(data, [])
-    leads = []
-    for recording in recordings[:: max(len(recordings) // 40, 1)]:
-        try:
-            head = _head(recording, rate_hz, length)
-        except AudioError:
-            continue  # `load_taps` reports it, with every other problem.
-        if recording.onset is None and is_one_window(len(head), framing):
-            leads.append(onset_of(head, head[:0])[0])
-    return replace(framing, lead=int(np.median(leads))) if leads else framing
+    openings = []
+    for recording in recordings[:: max(len(recordings) // SURVEYED, 1)]:
+        with suppress(AudioError):  # `load_taps` reports it, with every other problem.
+            openings.append(recording.opening())
+    return framing_for(openings, rate_hz, length)
 
 
-def rate_of_windows(recordings: Sequence[Recording], length: int) -> int | None:
-    """The sample rate of taps that were cut to `length` samples, if the first is one."""
-    first = recordings[0]
-    try:
-        rate_hz = sample_rate(first.samples) if isinstance(first.samples, Path) else first.rate_hz
-        return rate_hz if len(_head(first, rate_hz, length)) == length else None
-    except AudioError:
-        return None
-
-
-def _head(recording: Recording, rate_hz: int, length: int) -> Floats:
-    """Enough of its start to tell whether it is longer than `length`."""
-    return np.concatenate(list(islice(recording.blocks(rate_hz), 3 + length // rate_hz)))
+def rate_of_windows(recordings: Sequence[Recording], length: int) -> int:
+    return choose_framing(recordings, length=length).rate_hz
 
 
 def read_taps(
@@ -181,6 +171,7 @@ def load_taps(data: Data, framing: Framing, spare: int = 0) -> TapSet:
         np.array(noise, float),
         np.array(missing),
         np.array([r.simulated for r in recordings]),
+        np.array([r.spot for r in recordings]),
     )
 
 

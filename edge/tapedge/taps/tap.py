@@ -8,7 +8,7 @@ import numpy as np
 from tapedge.arrays import Array, Floats
 from tapedge.errors import SettingsError
 
-RATES_HZ = range(1_000, 768_001)
+RATES_HZ = range(1_000, 10_000_001)
 LENGTHS = range(64, 1_000_001)
 
 Scaling = Literal["none", "peak", "standard"]

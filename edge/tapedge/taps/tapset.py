@@ -25,6 +25,7 @@ class TapSet:
 
     wide: (taps, spare + length + spare). positions: (taps, 2) in mm. noise, missing: as in `Tap`.
     sources: the recording. spots: the place tapped, which is the recording unless the data says more.
+    named_spots: the spot's name where the data gives one. Taps are in the order of their table or folder.
     Unknown positions and noise are NaN.
     """
 
@@ -38,6 +39,7 @@ class TapSet:
     noise: Array
     missing: Array
     from_simulation: Array
+    named_spots: Array
 
     @staticmethod
     def of(
@@ -65,6 +67,7 @@ class TapSet:
             np.array([tap.noise for tap in taps], float),
             np.array([tap.missing for tap in taps], int),
             np.array([tap.simulated for tap in taps], bool),
+            each("") if spots is None else places,
         )
 
     @staticmethod
