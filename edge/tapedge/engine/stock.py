@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from math import prod
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import ModelError
@@ -40,12 +43,7 @@ def open_litert(content: bytes, ends: Ends) -> Run:
 
 
 def open_onnxruntime(content: bytes, ends: Ends) -> Run:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+    session = _onnxruntime_session(content)
     source = session.get_inputs()[0].name
     targets = [session.get_outputs()[ends.output_index].name]
     feed = _feeder(ends)
@@ -53,6 +51,25 @@ def open_onnxruntime(content: bytes, ends: Ends) -> Run:
 
 
 OPENERS = {"litert": open_litert, "onnxruntime": open_onnxruntime}
+
+
+def _onnxruntime_session(content: bytes) -> Any:
+    """On x86 without VNNI its products with signed int8 weights saturate, so there they are made unsigned."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    start = partial(
+        onnxruntime.InferenceSession, content, options, ["CPUExecutionProvider"], enable_fallback=False
+    )
+    if __cpu_features__["SSE2"] and not __cpu_features__["AVX512VNNI"]:  # Elsewhere it would only cost time.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        with suppress(onnxruntime.capi.onnxruntime_pybind11_state.Fail):
+            return start()
+        # It cannot convert weights that two layers share. In float, they do not saturate either.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return start()
 
 
 @contextmanager
