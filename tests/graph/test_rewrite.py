@@ -53,7 +53,7 @@ def chain(*steps):
     made = [draft.input]
     for op, quant, *reads in (step if isinstance(step, tuple) else (step, None) for step in steps):
         made.append(draft.add(op, [made[n] for n in reads or [-1]], f"t{len(made)}", quant))
-    draft.output = made[-1]
+    draft.outputs = {"output": made[-1]}
     return draft.graph()
 
 
@@ -177,7 +177,7 @@ def unrounded(graph):
         y = draft.add(op, [made[x] for x in node.inputs], "exact")
         clip = form.Affine.of(y.channels, 1, 0, *real_range(node.output.quant))
         made[node.output] = draft.add(clip, [y], "saturated")
-    draft.output = made[graph.output]
+    draft.outputs = {"output": made[graph.output]}
     return draft.graph()
 
 

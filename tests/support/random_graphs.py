@@ -12,6 +12,7 @@ KINDS = (
     "conv conv conv depthwise affine affine max average add concat pad slice reshape transpose softmax "
     "curve curve product"
 )
+MORE_KINDS = "function spectrum recurrent take shift conv2d conv2d depthwise2d max2d average2d"
 CHANNELS = [1, 1, 2, 3, 4, 5, 6, 7, 12, 17, 33, 70]
 LENGTHS = [1, 2, 3, 7, 8, 15, 16, 17, 18, 33, 56, 64, 100, 170, 257, 700, 2100]
 
@@ -69,7 +70,7 @@ class Builder:
     def conv(self, outputs=None, groups=None, window=None):
         x, rng, window = self.last, self.rng, window or self.window(pool=False)
         groups = groups or self.pick(1, 1, 1, *(n for n in (2, 3) if x.channels % n == 0))
-        shape = (outputs or self.pick(*CHANNELS)) * groups, x.channels // groups, window.width
+        shape = (outputs or self.pick(*CHANNELS)) * groups, x.channels // groups, window.taps
         gain = (shape[1] * shape[2]) ** -0.5
         if self.int8:
             weights = rng.integers(
@@ -89,6 +90,69 @@ class Builder:
 
     def depthwise(self):
         self.conv(self.pick(1, 1, 2), self.last.channels)
+
+    def window2d(self, pool):
+        """Over the last tensor, cut short if need be to make whole rows."""
+        x, pick = self.last, self.pick
+        columns = min(pick(1, 2, 3, 5, 6, 8, 12, 16, 25, 33, 48), x.length)
+        rows = min(x.length // columns, 40)
+        if rows * columns < x.length:
+            self.add(form.Slice(range(x.channels), range(rows * columns)))
+        axes, square = [], pick(None, None, 1, 2, 3, 3)
+        for size in (rows, columns):
+            width = square or pick(1, 2, 3, 3, 4, 5, 7, 10, min(size, 12))
+            dilation = 1 if pool else pick(1, 1, 1, 2, 3)
+            span = (width - 1) * dilation + 1
+            pad = pick(
+                (0, 0), (span // 2, (span - 1) // 2), self.rng.integers(0, span + (not pool), 2).tolist()
+            )
+            pad = tuple(pad) if span <= size + sum(pad) else ((span - 1) // 2, span // 2)
+            axes.append(Window(width, pick(1, 1, 1, 2, 2, 3, width), dilation, pad))
+        return Window.over_image(*axes, columns)
+
+    def conv2d(self):
+        self.conv(window=self.window2d(pool=False))
+
+    def depthwise2d(self):
+        self.conv(self.pick(1, 1, 1, 2), self.last.channels, self.window2d(pool=False))
+
+    def max2d(self):
+        self.add(form.MaxPool(self.window2d(pool=True)))
+
+    def average2d(self):
+        self.add(form.AveragePool(self.window2d(pool=True), self.pick(False, True)))
+
+    def function(self):
+        if not self.int8:
+            kind = self.pick(*get_args(form.FunctionKind))
+            bounds = {"abs": (-np.inf, np.inf), "exp": (-np.inf, 3)}.get(kind, (0.1, np.inf))
+            self.add(form.Affine.of(self.last.channels, 1, 0, *bounds))
+            self.add(form.Function(kind))
+
+    def spectrum(self):
+        if not self.int8:
+            self.add(form.Reshape(1, self.last.size))
+            width = min(self.pick(1, 4, 7, 16, 64, 100, 256, 512, 2048, 8192), self.last.size)
+            size = max(1 << (width - 1).bit_length(), 2) * self.pick(1, 1, 2)
+            hop = max(self.pick(1, 3, width // 2, width, width + 5), self.last.size // 40, 1)
+            self.add(form.Spectrum(np.float32(self.rng.random(width) / width**0.5), size, hop))
+
+    def recurrent(self):
+        if not self.int8:
+            kind, gates = self.pick(("gru", 3), ("lstm", 4))
+            units, x = self.pick(1, 3, 8, 16, 21, 64), self.last
+            self.add(form.Slice(range(x.channels), range(min(x.length, 20))))
+            weights = self.rng.normal(0, x.channels**-0.5, (gates * units, x.channels, 1)).astype("f")
+            self.add(form.Conv(weights, np.zeros(gates * units, "f"), Window(1)))
+            own = self.rng.normal(0, units**-0.5, (gates * units, units + 1)).astype("f")
+            self.add(form.Recurrent(kind, own[:, 1:].copy(), own[:, 0].copy(), self.pick(False, True)))
+
+    def take(self):
+        axis = self.pick(0, 1)
+        size = self.last.shape[axis]
+        every = np.arange(size)
+        shuffled = self.rng.integers(0, size, self.pick(1, 5, size))
+        self.add(form.Take(self.pick(every[::-1], np.pad(every, 3, "reflect"), shuffled), axis))
 
     def affine(self):
         scale, shift = self.rng.normal(size=(2, self.last.channels))
@@ -112,10 +176,13 @@ class Builder:
     def sum(self):
         self.add(form.Add(*self.bounds()), self.last, self._earlier((0, 1)))
 
-    def product(self):
+    def shift(self):
+        self.product(form.Add)
+
+    def product(self, op=form.Mul):
         first, second = self.last, self._earlier((0, 1))
         kept = (range(self.pick(1, size)) for size in first.shape)
-        self.add(form.Mul(*self.bounds()), first, self.add(form.Slice(*kept), second))
+        self.add(op(*self.bounds()), first, self.add(form.Slice(*kept), second))
 
     def rescaled(self, tensor, quant):
         if tensor.quant == quant:

@@ -99,18 +99,20 @@ def conv_step(op: Conv, source: Quant | None, target: Quant | None) -> Rescale:
 def average_step(op: AveragePool, channels: int, source: Quant | None, target: Quant | None) -> Rescale:
     """From the sums of whole windows, less the zero point, to their means."""
     before, after = source or REAL, target or REAL
-    gain = np.full(channels, before.scale / after.scale / op.window.width)
+    gain = np.full(channels, before.scale / after.scale / op.window.taps)
     return _rescale(gain, 0, -np.inf, np.inf, target)
 
 
 def edge_gains(op: AveragePool, length: int) -> Floats | None:
     """(output length,) factors on the sums of windows that overhang an input of `length`, if any need one."""
     window = op.window
-    if op.count_padding or window.pad == (0, 0):
+    if op.count_padding or not window.padded:
         return None
-    starts = np.arange(-window.pad[0], length + window.pad[1] - window.width + 1, window.stride)
-    inside = np.minimum(starts + window.width, length) - np.maximum(starts, 0)
-    return np.asarray(window.width / inside, np.float32)
+    inside = np.ones(1)
+    for axis, size in zip(window.axes, window.sizes(length), strict=True):
+        starts = np.arange(-axis.pad[0], size + axis.pad[1] - axis.width + 1, axis.stride)
+        inside = np.outer(inside, np.minimum(starts + axis.width, size) - np.maximum(starts, 0)).ravel()
+    return np.asarray(window.taps / inside, np.float32)
 
 
 def add_step(

@@ -1,11 +1,11 @@
-"""What each kind of `Curve` computes, in float64."""
+"""What each kind of `Curve` and `Function` computes, in float64."""
 
 from math import erf, pi, sqrt
 
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.graph.form import Curve
+from tapedge.graph.form import Curve, Function
 
 GELU_GAIN, GELU_CUBIC = sqrt(2 / pi), 0.044715
 
@@ -31,4 +31,22 @@ def curve_at(op: Curve, values: Array) -> Array:
             y = x * curve_at(Curve("sigmoid"), x)
         case "hard_swish":
             y = x * np.clip(x / 6 + 0.5, 0, 1)
+    return y
+
+
+def function_at(op: Function, values: Array) -> Array:
+    x = values.astype(np.float64)
+    match op.kind:
+        case "log":
+            y = np.log(x)
+        case "exp":
+            y = np.exp(x)
+        case "sqrt":
+            y = np.sqrt(x)
+        case "rsqrt":
+            y = 1 / np.sqrt(x)
+        case "reciprocal":
+            y = 1 / x
+        case "abs":
+            y = np.abs(x)
     return y

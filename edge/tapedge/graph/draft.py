@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tapedge.errors import UnsupportedError
-from tapedge.graph.form import MAX_NODES, Affine, Conv, Graph, Node, Op, Quant, Tensor, apply
+from tapedge.graph.form import MAX_NODES, Affine, Graph, Node, Op, Quant, Tensor, apply
 from tapedge.graph.scales import is_plain
 
 MAX_CONSTANT_VALUES = 1 << 29
@@ -12,7 +14,8 @@ _CONSTANTS_A_CHANNEL = 64
 
 class Draft:
     def __init__(self, source: Tensor) -> None:
-        self.input = self.output = source
+        self.input = source
+        self.outputs = {"output": source}
         self.nodes: dict[Tensor, Node] = {}
         self.readers: dict[Tensor, list[Tensor]] = {source: []}
         """For each tensor, the outputs of the nodes that read it."""
@@ -24,13 +27,17 @@ class Draft:
         draft = Draft(graph.input)
         for node in graph.nodes:
             draft._link(node)
-        draft.output = graph.output
+        draft.outputs = dict(graph.outputs)
         return draft
+
+    def is_output(self, tensor: Tensor) -> bool:
+        return tensor in self.outputs.values()
 
     def add(self, op: Op, inputs: Sequence[Tensor], name: str, quant: Quant | None = None) -> Tensor:
         node = apply(op, inputs, name, quant)
         self.spend(
-            node.output.channels * _CONSTANTS_A_CHANNEL + (op.weights.size if isinstance(op, Conv) else 0)
+            node.output.channels * _CONSTANTS_A_CHANNEL
+            + sum(np.size(x) for x in vars(op).values() if isinstance(x, np.ndarray))
         )
         self._link(node)
         self.added.append(node.output)
@@ -51,20 +58,19 @@ class Draft:
             self.nodes[reader] = Node(node.op, tuple(new if x is old else x for x in node.inputs), reader)
         self.readers[new] += self.readers[old]
         self.readers[old] = []
-        if self.output is old:
-            self.output = new
+        self.outputs = {name: new if x is old else x for name, x in self.outputs.items()}
         self.drop_unread([old])
 
     def drop_unread(self, tensors: list[Tensor]) -> None:
         while tensors:
             tensor = tensors.pop()
-            if tensor in self.nodes and not self.readers[tensor] and tensor is not self.output:
+            if tensor in self.nodes and not self.readers[tensor] and not self.is_output(tensor):
                 for source in self.nodes.pop(tensor).inputs:
                     self.readers[source].remove(tensor)
                     tensors.append(source)
 
     def has_one_reader(self, tensor: Tensor) -> bool:
-        return len(self.readers[tensor]) == 1 and tensor is not self.output
+        return len(self.readers[tensor]) == 1 and not self.is_output(tensor)
 
     def before(self, node: Node, alone: bool = True) -> tuple[Op | None, tuple[Tensor, ...]]:
         """What makes a node's first input, and from what; with `alone`, only if no other reads it."""
@@ -94,12 +100,12 @@ class Draft:
 
     def only_affines_read(self, tensor: Tensor) -> bool:
         readers = self.readers[tensor]
-        return tensor is not self.output and all(isinstance(self.nodes[x].op, Affine) for x in readers)
+        return not self.is_output(tensor) and all(isinstance(self.nodes[x].op, Affine) for x in readers)
 
     def running_order(self) -> list[Tensor]:
         """Depth first, so that a branch is finished, and its buffers are free, before the next starts."""
         done: dict[Tensor, None] = {}
-        stack = [(self.output, False)]
+        stack = [(tensor, False) for tensor in reversed(self.outputs.values())]
         while stack:
             tensor, ready = stack.pop()
             if ready:
@@ -112,7 +118,7 @@ class Draft:
         order = self.running_order()
         if len(order) > MAX_NODES:
             raise UnsupportedError(f"it has more than {MAX_NODES:,} operators to compile")
-        return Graph(self.input, tuple(self.nodes[tensor] for tensor in order), self.output)
+        return Graph(self.input, tuple(self.nodes[tensor] for tensor in order), self.outputs)
 
     def _link(self, node: Node) -> None:
         self.nodes[node.output] = node

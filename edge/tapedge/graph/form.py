@@ -1,16 +1,18 @@
-"""The graph form: a 1-D network as a list of nodes over (channels, length) tensors, batch 1.
+"""The graph form: a list of nodes over (channels, length) tensors, batch 1.
 
 It knows no file format. A tensor is float32, or int8 when it has a `Quant`; readers store unsigned tensors
 as signed by taking 128 from the values and the zero point. Bounds, scales and shifts are in real units
-whatever the tensors' types. `tapedge.graph.interpreter` defines what each operator computes.
+whatever the tensors' types. An image lies along the length, row after row, and only a `Window` knows how
+long its rows are. `tapedge.graph.interpreter` defines what each operator computes.
 
 `apply` is the way to make a node: it works out the output's shape and refuses whatever does not fit. The
 compiler's memory safety rests on those checks, and `Graph` repeats them for every node.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import inf, isnan
+from itertools import accumulate
+from math import inf, isnan, prod
 from typing import Literal, get_args
 
 import numpy as np
@@ -20,9 +22,11 @@ from tapedge.errors import ModelError, UnsupportedError
 
 MAX_TENSOR_VALUES = 1 << 26
 MAX_NODES = 10_000
+MAX_SPECTRUM_SIZE = 1 << 16
 
 Shape = tuple[int, int]
 CurveKind = Literal["leaky", "elu", "sigmoid", "tanh", "erf", "gelu", "gelu_tanh", "silu", "hard_swish"]
+FunctionKind = Literal["log", "exp", "sqrt", "rsqrt", "reciprocal", "abs"]
 
 
 def _require(holds: object, expected: str) -> None:
@@ -66,32 +70,77 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Window:
-    """How a convolution or a pool slides along time; `pad` is (before, after)."""
+    """How a convolution or a pool slides along time; `pad` is (before, after).
+
+    Over an image, whose rows have `columns` values, these numbers say how it slides along a row, and `down`
+    says how it slides from row to row. Its taps, like the output, go row after row.
+    """
 
     width: int
     stride: int = 1
     dilation: int = 1
     pad: tuple[int, int] = (0, 0)
+    down: "Window | None" = None
+    columns: int = 0
+
+    @staticmethod
+    def over_image(down: "Window", across: "Window", columns: int) -> "Window":
+        return Window(across.width, across.stride, across.dilation, across.pad, down, columns)
+
+    @property
+    def axes(self) -> tuple["Window", ...]:
+        """A 1-D window for each axis: (along time,) or (down, across)."""
+        return (self.down, Window(self.width, self.stride, self.dilation, self.pad)) if self.down else (self,)
+
+    @property
+    def taps(self) -> int:
+        return prod(axis.width for axis in self.axes)
+
+    @property
+    def padded(self) -> bool:
+        return any(any(axis.pad) for axis in self.axes)
+
+    @property
+    def suits_pool(self) -> bool:
+        """Whether it is undilated and always covers some of the input."""
+        return all(axis.dilation == 1 and max(axis.pad) < axis.width for axis in self.axes)
 
     @property
     def span(self) -> int:
         return (self.width - 1) * self.dilation + 1
 
+    def sizes(self, length: int) -> tuple[int, ...]:
+        """The size of each axis of an input of `length`: (length,) or (rows, columns)."""
+        return (length // self.columns, self.columns) if self.down else (length,)
+
+    def sizes_after(self, length: int) -> tuple[int, ...]:
+        """The same for the output."""
+        pairs = zip(self.axes, self.sizes(length), strict=True)
+        return tuple((size + sum(axis.pad) - axis.span) // axis.stride + 1 for axis, size in pairs)
+
     def length_after(self, source: Tensor) -> int:
-        padded = source.length + sum(self.pad)
-        _require(min(self.width, self.stride, self.dilation) >= 1 and min(self.pad) >= 0, f"a valid {self}")
-        _require(
-            max(padded * source.channels, self.stride, self.dilation) <= MAX_TENSOR_VALUES, "less padding"
-        )
-        _require(self.span <= padded, f"a window within the {padded} samples of its input, found {self.span}")
-        return (padded - self.span) // self.stride + 1
+        if self.down or self.columns:
+            whole = self.columns >= 1 and source.length % self.columns == 0
+            _require(whole and self.down and not self.down.down, f"whole rows of {self.columns} values")
+        values = source.channels
+        for axis, size in zip(self.axes, self.sizes(source.length), strict=True):
+            _require(
+                min(axis.width, axis.stride, axis.dilation) >= 1 and min(axis.pad) >= 0, f"a valid {self}"
+            )
+            padded = size + sum(axis.pad)
+            values *= padded
+            _require(max(values, axis.stride, axis.dilation) <= MAX_TENSOR_VALUES, "less padding")
+            _require(
+                axis.span <= padded, f"a window within the {padded} samples of its input, found {axis.span}"
+            )
+        return prod(self.sizes_after(source.length))
 
 
 @dataclass(frozen=True, eq=False)
 class Conv:
     """Convolution, then a clip to [low, high]. Depthwise is `groups` = input channels; dense is length 1.
 
-    weights: (outputs, inputs / groups, width); bias: (outputs,). Between float tensors both are float32.
+    weights: (outputs, inputs / groups, taps); bias: (outputs,). Between float tensors both are float32.
     Between int8 tensors the weights are int16 within ±255 (the stored value less its zero point), with
     `weight_scales` (outputs,), and the bias is int32 in units of input scale x weight scale.
     """
@@ -145,6 +194,54 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Function:
+    """A function of each value, between float tensors. `log` is natural, and `rsqrt` is 1 / sqrt(x).
+
+    As in IEEE arithmetic, the log of 0 is -inf, the log or root of a negative value is NaN, and NaN stays.
+    """
+
+    kind: FunctionKind
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The power |rfft(frame * taper, size)|² of frames `hop` apart, between float tensors.
+
+    It takes (1, samples) and gives (size / 2 + 1, frames). A frame is as long as the float32 `taper`, and is
+    followed by zeros up to `size`, a power of two. Only whole frames count, and the first starts at 0.
+    """
+
+    taper: Floats
+    size: int
+    hop: int = 1
+
+    @property
+    def window(self) -> Window:
+        return Window(len(self.taper), self.hop)
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrent:
+    """The recurrence of a GRU or an LSTM, from a state of zeros, between float tensors.
+
+    It takes (gates * units, steps), the input's share of each gate, which a `Conv` makes, and gives the
+    state after each step, (units, steps). With `reverse` it starts at the last step. `weights`
+    (gates * units, units) and `bias` (gates * units,) make the state's share. As in PyTorch, a GRU's gates
+    are reset, update and new, and the reset acts after the weights and bias; an LSTM's are input, forget,
+    cell and output.
+    """
+
+    kind: Literal["gru", "lstm"]
+    weights: Floats
+    bias: Floats
+    reverse: bool = False
+
+    @property
+    def units(self) -> int:
+        return int(self.weights.shape[1])
+
+
+@dataclass(frozen=True)
 class MaxPool:
     """Padding never wins. A global pool is a window of the whole length."""
 
@@ -161,7 +258,10 @@ class AveragePool:
 
 @dataclass(frozen=True)
 class Add:
-    """The sum of two tensors of one shape, clipped. Int8 inputs and the output each have their own scale."""
+    """The sum of two tensors, clipped. Int8 inputs and the output each have their own scale.
+
+    The second may have one channel, one sample or both, and is then repeated to fit the first.
+    """
 
     low: float = -inf
     high: float = inf
@@ -169,7 +269,7 @@ class Add:
 
 @dataclass(frozen=True)
 class Mul:
-    """Their product, as `Add`. The second tensor may be a gate, of one channel or of one sample."""
+    """Their product, as `Add`."""
 
     low: float = -inf
     high: float = inf
@@ -198,6 +298,14 @@ class Slice:
     time: range
 
 
+@dataclass(frozen=True, eq=False)
+class Take:
+    """The channels (axis 0) or samples (axis 1) at these integer `indices`, which may repeat."""
+
+    indices: Array
+    axis: int = 0
+
+
 @dataclass(frozen=True)
 class Reshape:
     """The same values, channel after channel, in another shape."""
@@ -221,10 +329,13 @@ class LogSoftmax:
     """The logarithm of `Softmax`. Its output serves as logits."""
 
 
-_Move = Concat | Pad | Slice | Reshape | Transpose
-Op = Conv | Affine | Curve | MaxPool | AveragePool | Add | Mul | Softmax | LogSoftmax | _Move
+_Move = Concat | Pad | Slice | Take | Reshape | Transpose
+_Real = Function | Spectrum | Recurrent | Softmax | LogSoftmax
+Op = Conv | Affine | Curve | MaxPool | AveragePool | Add | Mul | _Real | _Move
 
-KEEPS_QUANT = (MaxPool, Concat, Pad, Slice, Reshape, Transpose)
+FLOAT_ONLY = (Function, Spectrum, Recurrent, Softmax, LogSoftmax)
+"""Operators with no int8 form."""
+KEEPS_QUANT = (MaxPool, Concat, Pad, Slice, Take, Reshape, Transpose)
 """Operators that only move values: their inputs and their output share one `Quant`."""
 
 
@@ -235,17 +346,22 @@ class Node:
     output: Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Graph:
-    """Nodes in running order. Input and output are float32, and flat they are in the file's own order."""
+    """Nodes in running order. Input and outputs are float32, and flat they are in the file's own order.
+
+    `outputs` have names; a lone tensor is called "output". One run gives them all, flat and end to end.
+    """
 
     input: Tensor
     nodes: tuple[Node, ...]
-    output: Tensor
+    outputs: Mapping[str, Tensor]
 
-    def __post_init__(self) -> None:
+    def __init__(self, input: Tensor, nodes: Sequence[Node], outputs: Tensor | Mapping[str, Tensor]) -> None:
+        named = {"output": outputs} if isinstance(outputs, Tensor) else dict(outputs)
+        vars(self).update(input=input, nodes=tuple(nodes), outputs=named)
         _require(len(self.nodes) <= MAX_NODES, f"at most {MAX_NODES:,} operators")
-        _require(self.input.quant is None and self.output.quant is None, "a float input and output")
+        _require(named and not any(end.quant for end in (input, *named.values())), "a float input and output")
         known = {self.input}
         for node in self.nodes:
             name = node.output.name
@@ -255,7 +371,28 @@ class Graph:
             _require(checked.shape == node.output.shape, f"shape {checked.shape} for {name}")
             _require(checked.quant == node.output.quant, f"{name} to keep its input's scale")
             known.add(node.output)
-        _require(self.output in known, "the output to be computed")
+        _require(known.issuperset(named.values()), "the output to be computed")
+
+    @property
+    def output(self) -> Tensor:
+        """The first output, which holds a model's scores."""
+        return next(iter(self.outputs.values()))
+
+    @property
+    def places(self) -> dict[str, slice]:
+        """Where each output lies in the flat result."""
+        ends = accumulate(tensor.size for tensor in self.outputs.values())
+        return {
+            name: slice(end - x.size, end) for (name, x), end in zip(self.outputs.items(), ends, strict=True)
+        }
+
+    def joined(self) -> "Graph":
+        """The graph whose one output is this one's flat result."""
+        if len(self.outputs) == 1:
+            return self
+        rows = [apply(Reshape(1, x.size), [x], name) for name, x in self.outputs.items()]
+        whole = apply(Concat(1), [row.output for row in rows], "outputs")
+        return Graph(self.input, (*self.nodes, *rows, whole), whole.output)
 
     def readers(self) -> dict[Tensor, list[Node]]:
         """The nodes that read each tensor."""
@@ -283,6 +420,7 @@ def apply(op: Op, inputs: Sequence[Tensor], name: str, quant: Quant | None = Non
 
 def _shape_after(op: Op, inputs: Sequence[Tensor]) -> Shape:
     x = inputs[0]
+    _require(x.quant is None or not isinstance(op, FLOAT_ONLY), "a float input")
     match op:
         case Conv():
             _check_conv(op, x)
@@ -296,14 +434,33 @@ def _shape_after(op: Op, inputs: Sequence[Tensor]) -> Shape:
             _require((op.low <= op.high).all(), "a lower bound below the upper one")
         case Curve():
             _require(op.kind in get_args(CurveKind) and abs(op.slope) < 1e30, f"a valid {op}")
+        case Function():
+            _require(op.kind in get_args(FunctionKind), f"a valid {op}")
+        case Spectrum():
+            _require(x.channels == 1, f"one channel, found {x.channels}")
+            _require(op.taper.ndim == 1 and _finite_floats(op.taper), "a finite float32 taper")
+            _require(
+                max(len(op.taper), 2) <= op.size <= MAX_SPECTRUM_SIZE and op.size.bit_count() == 1,
+                f"a power of two from the taper's length to {MAX_SPECTRUM_SIZE}, found {op.size}",
+            )
+            frames = op.window.length_after(x)
+            _require(frames * op.size <= MAX_TENSOR_VALUES, "fewer frames")
+            return op.size // 2 + 1, frames
+        case Recurrent():
+            _require(op.kind in ("gru", "lstm") and op.weights.ndim == 2, "a GRU's or an LSTM's weights")
+            gates = (3 if op.kind == "gru" else 4) * op.units
+            _require(x.channels == len(op.weights) == gates, f"{gates} gates, found {x.channels}")
+            _require(op.bias.shape == (gates,), f"{gates} biases, found {op.bias.size}")
+            _require(_finite_floats(op.weights, op.bias), "finite float32 weights and bias")
+            return op.units, x.length
         case MaxPool() | AveragePool():
-            if op.window.dilation != 1 or max(op.window.pad) >= op.window.width:
+            if not op.window.suits_pool:
                 raise UnsupportedError("it is dilated, or padded by its whole width")
             return x.channels, op.window.length_after(x)
         case Add() | Mul():
-            gates = [(x.channels, 1), (1, x.length), (1, 1)] if isinstance(op, Mul) else []
             other = inputs[1].shape
-            _require(other in (x.shape, *gates), f"equal shapes, found {x.shape} and {other}")
+            fits = other in (x.shape, (x.channels, 1), (1, x.length), (1, 1))
+            _require(fits, f"equal shapes, found {x.shape} and {other}")
             _require(op.low <= op.high, "a lower bound below the upper one")
         case Concat():
             _require(op.axis in (0, 1), "axis 0 or 1")
@@ -317,14 +474,23 @@ def _shape_after(op: Op, inputs: Sequence[Tensor]) -> Shape:
             for kept, size in zip((op.channels, op.time), x.shape, strict=True):
                 _require(kept and kept.step > 0 and kept[0] >= 0 and kept[-1] < size, f"{kept} within {size}")
             return len(op.channels), len(op.time)
+        case Take():
+            at = op.indices
+            _require(
+                op.axis in (0, 1) and at.ndim == 1 and at.size and at.dtype.kind == "i", "a list of indices"
+            )
+            _require(at.min() >= 0 and at.max() < x.shape[op.axis], f"indices within {x.shape[op.axis]}")
+            return (x.channels, len(at)) if op.axis else (len(at), x.length)
         case Reshape():
             _require(op.channels * op.length == x.size, f"a shape of {x.size} values")
             return op.channels, op.length
         case Transpose():
             return x.length, x.channels
-        case Softmax() | LogSoftmax():
-            _require(x.quant is None, "a float input")
     return x.shape
+
+
+def _finite_floats(*arrays: Array) -> bool:
+    return all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays)
 
 
 def _check_conv(op: Conv, x: Tensor) -> None:
@@ -334,7 +500,7 @@ def _check_conv(op: Conv, x: Tensor) -> None:
     _require(
         inputs * op.groups == x.channels, f"weights for {x.channels} channels, found {inputs * op.groups}"
     )
-    _require(width == op.window.width, f"weights of width {op.window.width}, found {width}")
+    _require(width == op.window.taps, f"weights of width {op.window.taps}, found {width}")
     _require(op.bias.shape == (outputs,), f"{outputs} biases, found {op.bias.size}")
     _require(not isnan(op.low) and op.low <= op.high, "a lower bound below the upper one")
     if x.quant is None:

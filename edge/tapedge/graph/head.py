@@ -7,8 +7,11 @@ from tapedge.graph.form import Affine, Conv, Curve, Graph, Reshape, Softmax, Tra
 
 def gives_probabilities(graph: Graph) -> bool:
     """Whether it ends in a softmax, or in the sigmoid of one logit, which is a softmax of two classes."""
-    ops = [node.op for node in graph.nodes if not isinstance(node.op, Affine | Reshape | Transpose)]
-    return ops[-1:] == [Softmax()] or (ops[-1:] == [Curve("sigmoid")] and graph.output.size == 1)
+    makers = {node.output: node for node in graph.nodes}
+    last = makers.get(graph.output)
+    while last and isinstance(last.op, Affine | Reshape | Transpose):
+        last = makers.get(last.inputs[0])
+    return bool(last and (last.op == Softmax() or (last.op == Curve("sigmoid") and graph.output.size == 1)))
 
 
 def up_to_features(graph: Graph) -> Graph:
@@ -17,5 +20,5 @@ def up_to_features(graph: Graph) -> Graph:
     if not convs or convs[-1].output.length > 1:
         raise ModelError("the network ends in no dense layer")
     draft, (source,) = Draft.of(graph), convs[-1].inputs
-    draft.output = draft.convert(source, None) if source.quant else source
+    draft.outputs = {"features": draft.convert(source, None) if source.quant else source}
     return draft.graph()

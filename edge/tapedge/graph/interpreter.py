@@ -12,20 +12,40 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tapedge.arrays import Array, Floats
 from tapedge.graph import arithmetic, form
 from tapedge.graph.arithmetic import FixedPoint, Rescale
-from tapedge.graph.curves import curve_at
+from tapedge.graph.curves import curve_at, function_at
 from tapedge.graph.form import Graph, Node, Tensor, Window
+
+VALUES_AT_ONCE = 1 << 20
+"""A large batch is run in parts whose largest tensor has about this many values."""
 
 
 def run(graph: Graph, inputs: Array) -> Floats:
     """(batch, output values) for `inputs`, which holds one or more whole inputs in any shape."""
-    values = {graph.input: np.asarray(inputs, np.float32).reshape(-1, *graph.input.shape)}
+    batch = np.asarray(inputs, np.float32).reshape(-1, *graph.input.shape)
+    largest = max([graph.input.size, *(node.output.size for node in graph.nodes)])
+    count = max(VALUES_AT_ONCE // largest, 1)
+    result = np.empty((len(batch), sum(tensor.size for tensor in graph.outputs.values())), np.float32)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(batch), count):
+            result[start : start + count] = _run_part(graph, batch[start : start + count])
+    return result
+
+
+def outputs(graph: Graph, inputs: Array) -> dict[str, Floats]:
+    """The same by name: (batch, values) for each output."""
+    result = run(graph, inputs)
+    return {name: result[:, place] for name, place in graph.places.items()}
+
+
+def _run_part(graph: Graph, batch: Floats) -> Floats:
+    values, kept = {graph.input: batch}, set(graph.outputs.values())
     last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
     for node in graph.nodes:
         values[node.output] = evaluate(node, [values[tensor] for tensor in node.inputs])
-        for tensor in set(node.inputs) - {graph.output}:
+        for tensor in set(node.inputs) - kept:
             if last_reader[tensor] is node:
                 del values[tensor]
-    return values[graph.output].reshape(-1, graph.output.size)
+    return np.hstack([values[tensor].reshape(len(batch), -1) for tensor in graph.outputs.values()])
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
@@ -42,6 +62,14 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
             if source.quant and target:
                 return np.asarray(arithmetic.curve_table(op, source.quant, target)[x.view(np.uint8)])
             return curve_at(op, x).astype(np.float32)
+        case form.Function():
+            with np.errstate(all="ignore"):
+                return function_at(op, x).astype(np.float32)
+        case form.Spectrum():
+            spectra = np.fft.rfft(windows(x, op.window, 0)[:, 0] * op.taper, op.size)
+            return np.asarray(spectra.real**2 + spectra.imag**2, np.float32).swapaxes(1, 2)
+        case form.Recurrent():
+            return _recur(op, x[..., ::-1])[..., ::-1] if op.reverse else _recur(op, x)
         case form.MaxPool():
             return _pool(np.maximum, windows(x, op.window, -128 if target else -np.inf))
         case form.AveragePool():
@@ -62,7 +90,9 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
                 x, ((0, 0), op.channels, op.time), constant_values=target.zero_point if target else 0
             )
         case form.Slice():
-            return x[:, op.channels][:, :, op.time]
+            return x[:, *(slice(kept[0], kept[-1] + 1, kept.step) for kept in (op.channels, op.time))]
+        case form.Take():
+            return x.take(op.indices, 1 + op.axis)
         case form.Reshape():
             return x.reshape(-1, op.channels, op.length)
         case form.Transpose():
@@ -79,9 +109,15 @@ def _centred(x: Array, tensor: Tensor) -> Array:
 
 
 def windows(x: Array, window: Window, fill: float) -> Array:
-    """(batch, channels, output length, width)"""
-    padded = np.pad(x, ((0, 0), (0, 0), window.pad), constant_values=fill)
-    return sliding_window_view(padded, window.span, axis=2)[:, :, :: window.stride, :: window.dilation]
+    """(batch, channels, output length, taps)"""
+    axes, sizes = window.axes, window.sizes(x.shape[2])
+    grid = x.reshape(*x.shape[:2], *sizes)
+    if window.padded:
+        grid = np.pad(grid, ((0, 0), (0, 0), *(axis.pad for axis in axes)), constant_values=fill)
+    spans = sliding_window_view(grid, (*grid.shape[:2], *(axis.span for axis in axes)))[0, 0]
+    steps = [axis.stride for axis in axes] + [1, 1] + [axis.dilation for axis in axes]
+    taps = spans[tuple(slice(None, None, step) for step in steps)]
+    return np.moveaxis(taps, (len(axes), len(axes) + 1), (0, 1)).reshape(*x.shape[:2], -1, window.taps)
 
 
 def _pool(combine: np.ufunc, taps: Array) -> Array:
@@ -93,16 +129,39 @@ def _pool(combine: np.ufunc, taps: Array) -> Array:
 
 def _convolve(op: form.Conv, x: Array) -> Array:
     taps = windows(x, op.window, 0).swapaxes(2, 3)
-    length, weights = taps.shape[3], op.weights.astype(x.dtype)
-    # One matrix product a slab of taps: deep enough for BLAS, while the copied windows stay small.
-    slab = max(64 // weights.shape[1], 1)
-    sums = sum(
-        weights[..., at : at + slab].reshape(op.groups, len(weights) // op.groups, -1)
-        @ taps[:, :, at : at + slab].reshape(len(x), op.groups, -1, length)
-        for at in range(0, op.window.width, slab)
-    )
+    length, weights = taps.shape[3], op.weights.astype(x.dtype, copy=False)
+    if length == op.groups == 1:
+        sums = taps.reshape(len(x), -1) @ weights.reshape(len(weights), -1).T
+    else:
+        # One matrix product a slab of taps: deep enough for BLAS, while the copied windows stay small.
+        slab = op.window.taps if op.window.down else max(64 // weights.shape[1], 1)
+        sums = sum(
+            weights[..., at : at + slab].reshape(op.groups, len(weights) // op.groups, -1)
+            @ taps[:, :, at : at + slab].reshape(len(x), op.groups, -1, length)
+            for at in range(0, op.window.taps, slab)
+        )
     total = np.reshape(sums, (len(x), len(op.bias), -1)) + op.bias[:, None]
     return np.asarray(total if x.dtype == np.float32 else total.astype(np.int64).astype(np.int32))
+
+
+def _recur(op: form.Recurrent, x: Array) -> Floats:
+    def sigmoid(values: Array) -> Array:
+        return curve_at(form.Curve("sigmoid"), values)
+
+    state = cell = np.zeros((len(x), op.units))
+    states = []
+    for given in np.moveaxis(x, 2, 0):
+        own = state @ op.weights.T + op.bias
+        if op.kind == "gru":
+            reset, update, _ = np.hsplit(sigmoid(given + own), 3)
+            new = np.tanh(given[:, -op.units :] + reset * own[:, -op.units :])
+            state = new + update * (state - new)
+        else:
+            admit, forget, new, emit = np.hsplit(given + own, 4)
+            cell = sigmoid(forget) * cell + sigmoid(admit) * np.tanh(new)
+            state = sigmoid(emit) * np.tanh(cell)
+        states.append(state)
+    return np.stack(states, 2).astype(np.float32)
 
 
 def _rescale(x: Array, step: Rescale) -> Array:

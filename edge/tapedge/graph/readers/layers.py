@@ -65,7 +65,7 @@ class Layers(Layout):
             raise UnsupportedError("its output is a batch")
         x = self.dequantise(x) if x.tensor.quant else x
         flat = not x.channels_last or 1 in x.tensor.shape
-        self.draft.output = x.tensor if flat else self._flip(x.tensor)
+        self.draft.outputs = {"output": x.tensor if flat else self._flip(x.tensor)}
         return finish(self.draft)
 
     def quantise(self, x: View, quant: Quant) -> View:

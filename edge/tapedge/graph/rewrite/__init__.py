@@ -74,6 +74,31 @@ def finish(draft: Draft) -> Graph:
     return draft.graph()
 
 
+def tidy(draft: Draft) -> Graph:
+    """Joins and shares float operators only, so that any int8 part gives the integers that it gave before."""
+
+    def in_float(rule: Rule) -> Rule:
+        def guarded(draft: Draft, node: Node) -> Tensor | None:
+            ends = (node.output, *node.inputs, *draft.before(node, alone=False)[1])
+            return None if any(tensor.quant for tensor in ends) else rule(draft, node)
+
+        return guarded
+
+    draft.drop_unread(list(draft.nodes))
+    joining = (
+        (object, moves.drop_identity),
+        ((Reshape, Transpose), moves.merge_moves),
+        (Affine, in_float(affines.merge_affines_across_float)),
+        (Affine, in_float(affines.affine_into_float_layer)),
+    )
+    with np.errstate(all="ignore"):
+        for rules in (joining, [(object, moves.share_repeats)]):
+            while _sweep(draft, rules):
+                pass
+    _sweep(draft, [(folding.SteppedConv, affines.forget_steps)])
+    return draft.graph()
+
+
 def _sweep(draft: Draft, rules: Sequence[tuple[type | tuple[type, ...], Rule]]) -> bool:
     """One pass in running order, in which new nodes have their turn at once. True if a rule fired."""
     fired, waiting = False, draft.running_order()[::-1]

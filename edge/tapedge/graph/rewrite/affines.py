@@ -18,14 +18,14 @@ def depthwise_as_affine_or_pool(draft: Draft, node: Node) -> Tensor | None:
     if not isinstance(op, Conv) or not op.groups == x.channels == node.output.channels:
         return None
     real, window = folding.real_conv(op, x.quant), op.window
-    if window.width == window.stride == 1 and window.pad == (0, 0):
+    if all(axis.width == axis.stride == 1 for axis in window.axes) and not window.padded:
         affine = Affine.of(x.channels, real.weights[:, 0, 0], real.bias, op.low, op.high)
         return (
             draft.in_place_of(node, affine, [x]) if np.isfinite([affine.scale, affine.shift]).all() else None
         )
-    averages = np.abs(real.weights * window.width - 1).max() < 1e-6 and not real.bias.any()
+    averages = np.abs(real.weights * window.taps - 1).max() < 1e-6 and not real.bias.any()
     unclipped = is_plain(Affine.of(1, low=op.low, high=op.high), node.output.quant)
-    if averages and unclipped and window.dilation == 1 and max(window.pad) < window.width:
+    if averages and unclipped and window.suits_pool:
         return draft.in_place_of(node, AveragePool(window, count_padding=True), [x])
     return None
 
@@ -41,7 +41,7 @@ def merge_affines_across_float(draft: Draft, node: Node) -> Tensor | None:
 def merge_affines(draft: Draft, node: Node) -> Tensor | None:
     """Not if the first one must be computed anyway. Rounding on the way into int8, and the output's, stay."""
     x, (_, sources) = node.inputs[0], draft.before(node, alone=False)
-    if x.quant and (node.output is draft.output or not all(source.quant for source in sources)):
+    if x.quant and (draft.is_output(node.output) or not all(source.quant for source in sources)):
         return None
     return _merge_affines(draft, node) if draft.only_affines_read(x) else None
 
@@ -102,7 +102,9 @@ def unround_probabilities(draft: Draft, node: Node) -> Tensor | None:
     """Steps of 1/256 would blur the very confidences that a threshold is set on."""
     quant, (last, inputs) = node.inputs[0].quant, draft.before(node)
     low, high = real_range(quant)
-    if not (node.output is draft.output and is_plain(node.op, quant) and low <= 0 and 0.996 <= high <= 1.001):
+    if not (
+        draft.is_output(node.output) and is_plain(node.op, quant) and low <= 0 and 0.996 <= high <= 1.001
+    ):
         return None
     if last == Curve("sigmoid"):
         return draft.in_place_of(node, last, [draft.convert(inputs[0], None)])

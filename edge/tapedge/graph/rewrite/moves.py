@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -25,14 +26,35 @@ from tapedge.graph.form import (
 )
 from tapedge.graph.scales import is_plain
 
+MOST_COMPARED = 32
+
 
 def drop_identity(draft: Draft, node: Node) -> Tensor | None:
     op, x = node.op, node.inputs[0]
     if (x.shape, x.quant) != (node.output.shape, node.output.quant):
         return None
     if isinstance(op, MaxPool | AveragePool):
-        return x if op.window.width == 1 else None
+        return x if op.window.taps == 1 else None
     return x if isinstance(op, Concat | Pad | Slice | Reshape) or is_plain(op, x.quant) else None
+
+
+def share_repeats(draft: Draft, node: Node) -> Tensor | None:
+    """Work that an earlier node does on the same inputs, such as one spectrum in two composed graphs."""
+    for other in (draft.nodes[x] for x in draft.readers[node.inputs[0]][:MOST_COMPARED]):
+        if other is node:
+            break
+        alike = (type(other.op), other.inputs, other.output.quant) == (
+            type(node.op),
+            node.inputs,
+            node.output.quant,
+        )
+        if alike and all(map(_equal, vars(other.op).values(), vars(node.op).values())):
+            return other.output
+    return None
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return np.array_equal(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else bool(a == b)
 
 
 def merge_moves(draft: Draft, node: Node) -> Tensor | None:
@@ -64,6 +86,8 @@ def pad_into_window(draft: Draft, node: Node) -> Tensor | None:
     op, (pad, inputs) = node.op, draft.before(node, alone=False)
     if not isinstance(op, Conv | AveragePool) or not isinstance(pad, Pad) or any(pad.channels):
         return None
+    if op.window.down:
+        return None
     window = replace(op.window, pad=(op.window.pad[0] + pad.time[0], op.window.pad[1] + pad.time[1]))
     if isinstance(op, Conv):
         return draft.in_place_of(node, replace(op, window=window), inputs)
@@ -81,7 +105,7 @@ def crop_into_conv(draft: Draft, node: Node) -> Tensor | None:
     before = old.pad[0] - op.time[0] * old.stride
     after = op.time[-1] * old.stride + old.span - old.pad[0] - inputs[0].length
     stride = old.stride * (op.time.step if len(op.time) > 1 else 1)
-    if before < 0 or after <= -stride:
+    if old.down or before < 0 or after <= -stride:
         return None
     window = Window(old.width, stride, old.dilation, (before, max(after, 0)))
     return draft.in_place_of(node, replace(conv, window=window), inputs)
@@ -104,7 +128,7 @@ def average_before_pointwise(draft: Draft, node: Node) -> Tensor | None:
     if not isinstance(op, AveragePool) or not isinstance(conv, Conv) or node.output.quant:
         return None
     linear = conv.window == Window(1) and (conv.low, conv.high) == (-inf, inf)
-    if not linear or (op.count_padding and any(op.window.pad)) or node.output.length >= inputs[0].length:
+    if not linear or (op.count_padding and op.window.padded) or node.output.length >= inputs[0].length:
         return None
     return draft.in_place_of(node, conv, [draft.add(op, inputs, node.output.name)])
 
