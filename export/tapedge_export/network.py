@@ -11,7 +11,7 @@ from tapedge.engine.model import OWN_RUNTIME
 from tapedge.engine.native import compile_graph
 from tapedge.engine.stock import OPENERS
 from tapedge.errors import ModelError, SettingsError
-from tapedge.files import write_atomically
+from tapedge.files import write_output
 from tapedge.graph import interpreter
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import with_card
@@ -78,7 +78,7 @@ def export_network(
         raise ModelError(f"{out} was not written. {_explain(*refusal)}")
     card = card(found) if callable(card) else card and carried_over(card, exact, found)
     content = with_card(content, card) if card else content
-    write_atomically(out, content)
+    write_output(out, content)
     return replace(fidelity, size_bytes=len(content))
 
 

@@ -1,42 +1,50 @@
 """Writes a graph as TFLite, with a float32 input and output. This module sees to the order of the values."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Node, Tensor
-from tapedge_export.lowering import binding_bounds, renamed, rescales
+from tapedge.graph.unroll import unrolled
+from tapedge_export.lowering import Grid, Step, binding_bounds, rescales, result_shape, steps_of
 from tapedge_export.tflite.builder import FileBuilder, Value
 from tapedge_export.tflite.operators import Operators
+from tapedge_export.tflite.spectrum import spectrum
 
 
-def to_tflite(graph: Graph) -> bytes:
-    """One channel goes in as (1, length, 1), several as (1, channels, length); scores come out as (1, n)."""
-    return _Writer(graph).content()
+def to_tflite(graph: Graph, input_shape: Sequence[int] | None = None) -> bytes:
+    """By default one channel goes in as (1, length, 1), several as (1, channels, length)."""
+    channels, length = graph.input.shape
+    return _Writer(graph).content(input_shape or ((1, length, 1) if channels == 1 else (1, channels, length)))
 
 
 class _Writer:
     """A tensor is held time-major or channel-major, as its producer left it, and is turned only on demand."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.operators = graph, Operators(FileBuilder())
+        # TFLite has no GRU, and its LSTM keeps its state from one tap to the next.
+        self.graph, self.operators = unrolled(graph), Operators(FileBuilder())
         self.held: dict[Tensor, tuple[Value, bool]] = {}
 
-    def content(self) -> bytes:
-        operators, (channels, length) = self.operators, self.graph.input.shape
-        source = operators.file.value(
-            "input", (1, length, 1) if channels == 1 else (1, channels, length), None
-        )
+    def content(self, input_shape: Sequence[int]) -> bytes:
+        operators = self.operators
+        source = operators.file.value("input", input_shape, None)
         self.held[self.graph.input] = source, False
-        for node, name in renamed(self.graph):
-            operators.name = name
-            self.held[node.output] = self._write(node)
-        result = self._as_result(self.graph.output)
-        if result is source:
-            result = operators.emit("RESHAPE", [result, np.array(result.shape, np.int32)], result.shape, None)
-        return operators.file.finish(source, result)
+        for step in steps_of(self.graph):
+            operators.name = step.name
+            self.held[step.node.output] = self._write(step)
+        results: dict[str, Value] = {}
+        for name, tensor in self.graph.outputs.items():
+            x = self._as_result(tensor)
+            if x in (source, *results.values()):  # A tensor has only one name.
+                x = operators.emit("RESHAPE", [x, np.array(x.shape, np.int32)], x.shape, None)
+            results[name] = x
+        return operators.file.finish(source, results)
 
-    def _write(self, node: Node) -> tuple[Value, bool]:
+    def _write(self, step: Step) -> tuple[Value, bool]:
+        node = step.node
         x = node.inputs[0]
         value, time_major = self.held[x]
         match node.op:
@@ -48,18 +56,19 @@ class _Writer:
                 return self.operators.convert(self._as_result(x), None), False
             case form.Affine() if _only_converts(node):
                 return self.operators.convert(value, node.output.quant), time_major
-        return self.operators.compute(node, [self._image(x) for x in node.inputs]), True
+            case form.Spectrum():
+                return spectrum(self.operators, node.op, value), True
+        return self.operators.compute(node, list(map(self._image, node.inputs, step.grids))), True
 
-    def _image(self, tensor: Tensor) -> Value:
-        image = self.operators.reshaped(
-            self._turned(tensor, time_major=True), (1, 1, tensor.length, tensor.channels)
-        )
+    def _image(self, tensor: Tensor, grid: Grid) -> Value:
+        """(1, rows, columns, channels); a signal is one row."""
+        shape = (1, 1, *grid, tensor.channels)[-4:]
+        image = self.operators.reshaped(self._turned(tensor, time_major=True), shape)
         self.held[tensor] = image, True
         return image
 
     def _as_result(self, tensor: Tensor) -> Value:
-        shape = (1, tensor.channels) if tensor.length == 1 else (1, *tensor.shape)
-        return self.operators.reshaped(self._turned(tensor, time_major=False), shape)
+        return self.operators.reshaped(self._turned(tensor, time_major=False), result_shape(tensor))
 
     def _turned(self, tensor: Tensor, time_major: bool) -> Value:
         """The tensor's values in that order, in any shape."""

@@ -1,6 +1,6 @@
 """Collects tensors and operators into a TFLite flatbuffer, through the schema that LiteRT ships."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from tapedge.graph.formats.tflite import pack
 
 SCHEMA_VERSION = 3
 TYPES = {
+    "complex64": schema.TensorType.COMPLEX64,
     "float32": schema.TensorType.FLOAT32,
     "int32": schema.TensorType.INT32,
     "int8": schema.TensorType.INT8,
@@ -21,7 +22,7 @@ TYPES = {
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor that the file computes: float32, or int8 when it has a `Quant`."""
+    """A tensor that the file computes: int8 when it has a `Quant`, and otherwise float32 or complex64."""
 
     index: int
     shape: tuple[int, ...]
@@ -31,20 +32,19 @@ class Value:
 class FileBuilder:
     def __init__(self) -> None:
         self._graph = schema.SubGraphT(tensors=[], operators=[], name="main")
-        self._buffers = [schema.BufferT()]
+        self._buffers = {b"": 0}
+        """The number of each distinct constant's buffer."""
         self._codes: list[tuple[int, int]] = []
 
-    def value(self, name: str, shape: Sequence[int], quant: Quant | None) -> Value:
+    def value(self, name: str, shape: Sequence[int], quant: Quant | None, kind: str = "float32") -> Value:
         parameters = _parameters([quant.scale], quant.zero_point) if quant else None
-        return Value(
-            self._tensor(name, shape, "int8" if quant else "float32", parameters), tuple(shape), quant
-        )
+        return Value(self._tensor(name, shape, "int8" if quant else kind, parameters), tuple(shape), quant)
 
     def constant(self, values: Array, scales: Array | None = None, zero_point: int = 0, axis: int = 0) -> int:
         """The index of a new constant; `scales` holds one, or one for each place on `axis`."""
-        self._buffers.append(schema.BufferT(np.frombuffer(values.tobytes(), np.uint8)))
+        buffer = self._buffers.setdefault(values.tobytes(), len(self._buffers))
         parameters = None if scales is None else _parameters(scales, zero_point, axis)
-        return self._tensor(None, values.shape, values.dtype.name, parameters, len(self._buffers) - 1)
+        return self._tensor(None, values.shape, values.dtype.name, parameters, buffer)
 
     def operator(self, kind: str, version: int, inputs: Sequence[int], output: Value, options: Any) -> None:
         code = getattr(schema.BuiltinOperator, kind), version
@@ -58,9 +58,10 @@ class FileBuilder:
             )
         self._graph.operators.append(operator)
 
-    def finish(self, source: Value, result: Value) -> bytes:
-        self._graph.inputs, self._graph.outputs = [source.index], [result.index]
-        self._graph.tensors[result.index].name = "output"
+    def finish(self, source: Value, results: Mapping[str, Value]) -> bytes:
+        self._graph.inputs, self._graph.outputs = [source.index], [x.index for x in results.values()]
+        for name, result in results.items():
+            self._graph.tensors[result.index].name = name
         escape = schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
         codes = [
             schema.OperatorCodeT(deprecatedBuiltinCode=min(code, escape), builtinCode=code, version=version)
@@ -68,11 +69,12 @@ class FileBuilder:
         ]
         signature = schema.SignatureDefT(
             [schema.TensorMapT("input", source.index)],
-            [schema.TensorMapT("output", result.index)],
+            [schema.TensorMapT(name, result.index) for name, result in results.items()],
             "serving_default",
         )
+        buffers = [schema.BufferT(np.frombuffer(data, np.uint8) if data else None) for data in self._buffers]
         model = schema.ModelT(
-            SCHEMA_VERSION, codes, [self._graph], "tapedge", self._buffers, signatureDefs=[signature]
+            SCHEMA_VERSION, codes, [self._graph], "tapedge", buffers, signatureDefs=[signature]
         )
         return pack(model)
 

@@ -1,8 +1,7 @@
 """Each operator as TFLite's own, to the int8 specification and in the form that XNNPACK takes."""
 
 from collections.abc import Sequence
-from itertools import groupby
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,20 @@ from ai_edge_litert import schema_py_generated as schema
 from tapedge.arrays import Array
 from tapedge.errors import UnsupportedError
 from tapedge.graph import form
-from tapedge.graph.arithmetic import stored
-from tapedge.graph.form import Node, Quant, Tensor, Window
+from tapedge.graph.arithmetic import edge_gains, stored
+from tapedge.graph.form import Node, Quant, Window
 from tapedge_calibration.quantise.ranges import FIXED_SCALES
-from tapedge_export.lowering import as_depthwise, averaging, binding_bounds, eight_bit_weights, rescales
+from tapedge_export.lowering import (
+    as_depthwise,
+    averaging,
+    binding_bounds,
+    covers,
+    eight_bit_weights,
+    rescales,
+)
 from tapedge_export.tflite.builder import FileBuilder, Value
 
-TIME, CHANNELS = 2, 3
+ROWS, TIME, CHANNELS = 1, 2, 3
 Activation = schema.ActivationFunctionType
 FUSED_CLIPS = {
     (-inf, inf): Activation.NONE,
@@ -32,14 +38,14 @@ GROUPED_CONV_VERSION = 6
 
 
 class Operators:
-    """Adds operators on (1, 1, length, channels) to a file. Their outputs are called after `name`."""
+    """Adds operators on (1, rows, columns, channels) to a file. Their outputs are called after `name`."""
 
     def __init__(self, file: FileBuilder) -> None:
         self.file, self.name = file, "input"
 
     def compute(self, node: Node, inputs: list[Value]) -> Value:
         op, x, target = node.op, inputs[0], node.output.quant
-        shape = (1, 1, node.output.length, node.output.channels)
+        shape = x.shape
         match op:
             case form.Conv():
                 return self._convolve(op, x, op.low, op.high, target)
@@ -47,9 +53,12 @@ class Operators:
                 return self._affine(op, x, target)
             case form.Curve():
                 return self._curve(op, x, target)
+            case form.Function("reciprocal"):
+                return self.emit("DIV", [np.ones(1, np.float32), x], shape, None, schema.DivOptionsT())
+            case form.Function():
+                return self.emit(op.kind.upper(), [x], shape, None)
             case form.MaxPool():
-                x, padding = self._pad_for(op.window, x, -inf)
-                return self.emit("MAX_POOL_2D", [x], shape, target, _pooling(op.window, padding))
+                return self._pool("MAX_POOL_2D", op.window, x, -inf)
             case form.AveragePool():
                 return self._average(op, x, target)
             case form.Add() | form.Mul():
@@ -59,11 +68,14 @@ class Operators:
                 fused, low, high = _split_clip(op.low, op.high, target)
                 return self._clip(self.emit(kind, inputs, shape, target, options(fused)), low, high)
             case form.Concat():
-                return self._concatenate(inputs, TIME if op.axis else CHANNELS)
+                return self.concatenate(inputs, TIME if op.axis else CHANNELS)
             case form.Pad():
-                return self._pad(x, op.time, op.channels)
+                return self.pad(x, [(0, 0), (0, 0), op.time, op.channels])
             case form.Slice():
-                return self._slice(x, op.time, op.channels)
+                whole = len(op.time) == node.inputs[0].length
+                return self.slice(x, range(shape[TIME]) if whole else op.time, op.channels)
+            case form.Take():
+                return self.gather(x, op.indices, TIME if op.axis else CHANNELS)
             case form.LogSoftmax():
                 return self.emit("LOG_SOFTMAX", [x], shape, None)
         assert isinstance(op, form.Softmax)
@@ -90,7 +102,9 @@ class Operators:
         if inner is None:
             x = self.convert(x, None)
         if rescales(op) or inner or _split_clip(op.low, op.high, None)[0] != Activation.NONE:
-            x = self._convolve(as_depthwise(op, x.quant, inner), x, op.low, op.high, inner)
+            x = self._convolve(
+                as_depthwise(op, x.quant, inner, x.shape[ROWS:CHANNELS]), x, op.low, op.high, inner
+            )
         else:
             x = self._clip(x, op.low, op.high)
         return self.convert(x, target)
@@ -98,66 +112,63 @@ class Operators:
     def _convolve(
         self, op: form.Conv, x: Value, low: Array | float, high: Array | float, target: Quant | None
     ) -> Value:
-        outputs, window = len(op.weights), op.window
-        shape = (1, 1, _length_after(window, x), outputs)
-        x, padding = self._pad_for(window, x, 0.0)
+        outputs, (down, across) = len(op.weights), _axes(op.window)
+        shape = _shape_after(op.window, x, outputs)
+        x, padding = self._pad_for(op.window, x, 0.0)
         fused, low, high = _split_clip(low, high, target)
         weights = eight_bit_weights(op) if target else op.weights
+        weights = weights.reshape(outputs, -1, down.width, across.width)
         if op.groups == x.shape[CHANNELS] > 1:
-            kind, axis, weights = "DEPTHWISE_CONV_2D", CHANNELS, weights.transpose(1, 2, 0)[None]
-            version = DILATED_DEPTHWISE_VERSION if window.dilation > 1 else 1
+            kind, axis, weights = "DEPTHWISE_CONV_2D", CHANNELS, weights.transpose(1, 2, 3, 0)
+            version = DILATED_DEPTHWISE_VERSION if down.dilation * across.dilation > 1 else 1
             options = schema.DepthwiseConv2DOptionsT(depthMultiplier=outputs // op.groups)
         else:
-            kind, axis, weights = "CONV_2D", 0, weights.transpose(0, 2, 1)[:, None]
+            kind, axis, weights = "CONV_2D", 0, weights.transpose(0, 2, 3, 1)
             version = GROUPED_CONV_VERSION if op.groups > 1 else 1
             options = schema.Conv2DOptionsT()
         options.padding, options.fusedActivationFunction = padding, fused
-        options.strideW, options.strideH, options.dilationWFactor = window.stride, 1, window.dilation
+        options.strideH, options.strideW = down.stride, across.stride
+        options.dilationHFactor, options.dilationWFactor = down.dilation, across.dilation
         scales = op.weight_scales if target else None
         bias_scales = scales * np.float32(x.quant.scale) if x.quant and scales is not None else None
         inputs = x, self.file.constant(weights, scales, axis=axis), self.file.constant(op.bias, bias_scales)
         return self._clip(self.emit(kind, inputs, shape, target, options, version), low, high)
 
     def _average(self, op: form.AveragePool, x: Value, target: Quant | None) -> Value:
-        window, (length, channels) = op.window, x.shape[TIME:]
-        shape = (1, 1, _length_after(window, x), channels)
-        if window == Window(length, window.stride):
-            axes = np.array([1, TIME], np.int32)
-            return self.emit("MEAN", [x, axes], shape, target, schema.ReducerOptionsT(keepDims=True))
-        padding = _own_padding(window, length)
-        if padding != schema.Padding.VALID and not op.count_padding:
-            if padding is None or target:
-                return self._average_in_pieces(window, x, target)
-            return self.emit("AVERAGE_POOL_2D", [x], shape, None, _pooling(window, padding))
-        if target:
+        window, length, channels = op.window, prod(x.shape[:CHANNELS]), x.shape[CHANNELS]
+        if covers(window, length):
+            axes, options = np.array([ROWS, TIME], np.int32), schema.ReducerOptionsT(keepDims=True)
+            return self.emit("MEAN", [x, axes], (1, 1, 1, channels), target, options)
+        gains = edge_gains(op, length)
+        if gains is None and target:
             # XNNPACK has no int8 average pool, and TFLite's own cannot change the scale.
             return self._convolve(averaging(window, channels), x, -inf, inf, target)
-        x = self._pad(x, window.pad)
-        return self.emit("AVERAGE_POOL_2D", [x], shape, None, _pooling(window, schema.Padding.VALID))
+        # TFLite leaves its own padding out of the divisor, and counts any other.
+        x, own_padding = self.convert(x, None), _own_padding(window, x)
+        y = self._pool("AVERAGE_POOL_2D", window, x, 0.0, explicit=op.count_padding)
+        if gains is not None and own_padding is None:
+            y = self.emit(
+                "MUL", [y, gains.reshape(*y.shape[:CHANNELS], 1)], y.shape, None, schema.MulOptionsT()
+            )
+        return self.convert(y, target)
 
-    def _average_in_pieces(self, window: Window, x: Value, target: Quant | None) -> Value:
-        """Windows that overhang an end average fewer samples, so each length gets a pool of its own."""
-        length, channels = x.shape[TIME:]
-        starts = range(-window.pad[0], length + window.pad[1] - window.width + 1, window.stride)
-        spans = [(max(start, 0), min(start + window.width, length)) for start in starts]
-        pieces = []
-        for _, run in groupby(enumerate(spans), lambda at: at[1][1] - at[1][0] == window.width or (at[0],)):
-            alike = [span for _, span in run]
-            piece = self._slice(x, range(alike[0][0], alike[-1][1]), range(channels))
-            pool = form.AveragePool(Window(alike[0][1] - alike[0][0], window.stride))
-            pieces.append(self._average(pool, piece, target))
-        return self._concatenate(pieces, TIME)
+    def _pool(self, kind: str, window: Window, x: Value, fill: float, explicit: bool = False) -> Value:
+        shape, (down, across) = _shape_after(window, x, x.shape[CHANNELS]), _axes(window)
+        x, padding = self._pad_for(window, x, fill, explicit)
+        options = schema.Pool2DOptionsT(padding, across.stride, down.stride, across.width, down.width)
+        return self.emit(kind, [x], shape, x.quant, options)
 
-    def _pad_for(self, window: Window, x: Value, fill: float) -> tuple[Value, int]:
-        padding = _own_padding(window, x.shape[TIME])
-        return (
-            (self._pad(x, window.pad, fill=fill), schema.Padding.VALID) if padding is None else (x, padding)
-        )
+    def _pad_for(self, window: Window, x: Value, fill: float, explicit: bool = False) -> tuple[Value, int]:
+        """The input and the padding for a window. With `explicit`, the operator does no padding itself."""
+        if not explicit and (padding := _own_padding(window, x)) is not None:
+            return x, padding
+        return self.pad(
+            x, [(0, 0), *(axis.pad for axis in _axes(window)), (0, 0)], fill
+        ), schema.Padding.VALID
 
-    def _pad(
-        self, x: Value, time: tuple[int, int], channels: tuple[int, int] = (0, 0), fill: float = 0.0
-    ) -> Value:
-        amounts = np.array([(0, 0), (0, 0), time, channels], np.int32)
+    def pad(self, x: Value, ends: Sequence[tuple[int, int]], fill: float = 0.0) -> Value:
+        """`ends` is (before, after) for each axis, and `fill` is zero or the lowest value."""
+        amounts = np.array(ends, np.int32)
         shape = (x.shape + amounts.sum(axis=1)).tolist()
         if not amounts.any():
             return x
@@ -166,13 +177,19 @@ class Operators:
         lowest = self._like(x, np.array([np.finfo(np.float32).min]))
         return self.emit("PADV2", [x, amounts, lowest], shape, x.quant, schema.PadV2OptionsT())
 
-    def _slice(self, x: Value, time: range, channels: range) -> Value:
-        kept = [range(1), range(1), time, channels]
+    def slice(self, x: Value, *last: range) -> Value:
+        """Keeps these ranges of the last axes, and all of the others."""
+        kept = [*map(range, x.shape[: -len(last)]), *last]
         bounds = np.array([(r[0], r[-1] + 1, r.step) for r in kept], np.int32).T
-        shape = [len(r) for r in kept]
+        if (shape := tuple(map(len, kept))) == x.shape:
+            return x
         return self.emit("STRIDED_SLICE", [x, *bounds], shape, x.quant, schema.StridedSliceOptionsT())
 
-    def _concatenate(self, parts: list[Value], axis: int) -> Value:
+    def gather(self, x: Value, indices: Array, axis: int) -> Value:
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return self.emit("GATHER", [x, indices.astype(np.int32)], shape, x.quant, schema.GatherOptionsT(axis))
+
+    def concatenate(self, parts: list[Value], axis: int) -> Value:
         if len(parts) == 1:
             return parts[0]
         shape = list(parts[0].shape)
@@ -215,29 +232,31 @@ class Operators:
             x.index if isinstance(x, Value) else x if isinstance(x, int) else self.file.constant(x)
             for x in inputs
         ]
-        output = self.file.value(f"{self.name}/{kind.lower()}", shape, quant)
+        output = self.file.value(
+            f"{self.name}/{kind.lower()}", shape, quant, "complex64" if kind == "RFFT2D" else "float32"
+        )
         self.file.operator(kind, version, indices, output, options)
         return output
 
 
-def _length_after(window: Window, x: Value) -> int:
-    return window.length_after(Tensor("", x.shape[CHANNELS], x.shape[TIME]))
+def _axes(window: Window) -> tuple[Window, ...]:
+    """(down, across)"""
+    return (Window(1), *window.axes)[-2:]
 
 
-def _own_padding(window: Window, length: int) -> int | None:
+def _shape_after(window: Window, x: Value, channels: int) -> tuple[int, ...]:
+    return (1, 1, *window.sizes_after(prod(x.shape[:CHANNELS])), channels)[-4:]
+
+
+def _own_padding(window: Window, x: Value) -> int | None:
     """Whichever of TFLite's two paddings gives the same windows, if either does."""
-    same_count = -(-length // window.stride)
-    same_total = max((same_count - 1) * window.stride + window.span - length, 0)
-    wanted = window.pad[0], window.length_after(Tensor("", 1, length))
-    if wanted == (0, (length - window.span) // window.stride + 1):
-        return int(schema.Padding.VALID)
-    return int(schema.Padding.SAME) if wanted == (same_total // 2, same_count) else None
-
-
-def _pooling(window: Window, padding: int) -> Any:
-    return schema.Pool2DOptionsT(
-        padding, strideW=window.stride, strideH=1, filterWidth=window.width, filterHeight=1
-    )
+    valid = same = True
+    counts = _shape_after(window, x, 1)[ROWS:CHANNELS]
+    for axis, size, count in zip(_axes(window), x.shape[ROWS:CHANNELS], counts, strict=True):
+        total = max((count - 1) * axis.stride + axis.span - size, 0)
+        valid &= axis.pad[0] == total == 0
+        same &= (axis.pad[0], count) == (total // 2, -(-size // axis.stride))
+    return int(schema.Padding.VALID) if valid else int(schema.Padding.SAME) if same else None
 
 
 def _split_clip(
