@@ -63,7 +63,7 @@ def profile(model: Path, seconds: float = 1) -> list[LayerTime]:
         peak_multiplies_per_us(any(node.output.quant for node in graph.nodes)),
     )
     x = np.random.default_rng(0).normal(0, 0.1, graph.input.size).astype(np.float32)
-    layers = program.binary.layers
+    layers = program.binary.nodes
     parts: dict[str, Work] = {
         str(at): partial(program.run_calls, layer.first_call, layer.calls) for at, layer in enumerate(layers)
     }

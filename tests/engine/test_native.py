@@ -12,26 +12,28 @@ from hypothesis import given, settings
 from llvmlite import ir
 
 from support.compiled import check, without
-from support.random_graphs import Builder, graphs, random_graph
+from support.random_graphs import ALL_KINDS, Builder, graphs, random_graph
 from tapedge.engine.compiler.build import build, write_module
 from tapedge.engine.compiler.code import F32, Code
 from tapedge.engine.compiler.jit import machine_code
 from tapedge.engine.compiler.lower import lower
 from tapedge.engine.compiler.target import host
-from tapedge.engine.native import Program, compile_graph, load_program
+from tapedge.engine.native import Program, compile_graph, load_graph, load_program
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form, interpreter
+from tapedge.graph.builder import Expression
+from tapedge.graph.builder import build as graph_of
 from tapedge.graph.form import Graph, Quant, Tensor, Window
 
 
 @settings(max_examples=150)
-@given(graphs(int8=True))
+@given(graphs(True, ALL_KINDS))
 def test_int8_graphs_equal_the_interpreter(case):
     check(*case)
 
 
 @settings(max_examples=60)
-@given(graphs(int8=False))
+@given(graphs(False, ALL_KINDS))
 def test_float_graphs_match_the_interpreter(case):
     check(*case)
 
@@ -90,7 +92,50 @@ def test_a_float_curve_holds_over_its_whole_range_and_keeps_nan(kind):
     )
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (7, 33), (900, 3)])
+@pytest.mark.parametrize("kind", get_args(form.FunctionKind))
+def test_a_function_holds_over_all_floats(kind):
+    values = np.concatenate([np.geomspace(1e-44, 3e38, 3000), np.linspace(0.5, 90, 3000), [0, np.inf]])
+    inputs = np.concatenate([values, -values, [np.nan]]).astype(np.float32)
+    graph = graph_of(Expression.input(1, len(inputs)).then(form.Function(kind)))
+    found, expected = compile_graph(graph).run(inputs), interpreter.run(graph, inputs)[0]
+    np.testing.assert_allclose(found, expected, 1e-6, 1e-37)
+
+
+@pytest.mark.parametrize("size", [2, 4, 8, 16, 32, 128, 256, 8192])
+@pytest.mark.parametrize("features", [(), ("avx512",)])
+def test_spectra_of_every_kind_of_size(size, features):
+    rng = np.random.default_rng(size)
+    graph = graph_of(Expression.input(1, 3 * size + 50).spectrum(rng.random(size), size // 3 + 1))
+    check(graph, rng.normal(size=(2, graph.input.size)).astype(np.float32), without(*features))
+
+
+def test_a_spectrum_keeps_faint_bins_beside_a_loud_one():
+    time = np.arange(2048)
+    x = np.float32(np.sin(time * 2 * np.pi * 100 / 2048) + 1e-4 * np.sin(time * 2 * np.pi * 700 / 2048))
+    power = compile_graph(graph_of(Expression.input(1, 2048).spectrum(np.ones(2048)))).run(x)
+    np.testing.assert_allclose(power[[100, 700]], [1024**2, 0.1024**2], 2e-3)
+    assert np.delete(power, [100, 700]).max() < 1e-7
+
+
+def test_several_outputs_come_end_to_end_and_over_a_batch():
+    x = Expression.input(3, 40)
+    graph = graph_of({"means": x.mean(1), "input": x, "turned": x.T.exp(), "again": x.mean(1)})
+    inputs, program = np.random.default_rng(0).normal(size=(4, 3, 40)), compile_graph(graph)
+    assert program.places == graph.places
+    np.testing.assert_allclose(program.run_batch(inputs), interpreter.run(graph, inputs), 1e-5, 1e-6)
+    assert program.run_batch(inputs[:0]).shape == (0, 246)
+
+
+@pytest.mark.parametrize("frames", [1, 37])
+def test_a_filterbank_costs_only_its_bands(frames):
+    bands = np.float32(np.arange(4000) // 25 == np.arange(160)[:, None])
+    bands[32:96] = 0
+    graph = graph_of(bands @ Expression.input(4000, frames))
+    assert len(build(graph, host()).constants) < bands.nbytes / 5
+    check(graph, np.random.default_rng(0).normal(size=(2, 4000, frames)).astype(np.float32))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (7, 33), (900, 3), (9, 1), (1000, 1)])
 @pytest.mark.parametrize("spread", [1e-3, 1, 300])
 def test_log_softmax(shape, spread):
     builder = Builder(np.random.default_rng(0), False, shape)
@@ -221,6 +266,13 @@ class TestCache:
 
     def test_each_key_compiles_once(self):
         assert [self.compiles(seed) for seed in (1, 1, 2, 1, 2)] == [True, False, True, False, False]
+
+    def test_a_graph_is_kept_by_its_content(self):
+        for gain, hop in [(1, 4), (2, 4), (1, 5), (1, 4)]:
+            graph = graph_of(Expression.input(1, 13).spectrum(np.full(8, gain), hop))
+            x = np.arange(13, dtype=np.float32)
+            np.testing.assert_allclose(load_graph(graph).run(x), interpreter.run(graph, x)[0], 1e-5)
+        assert len(list(self.folder.iterdir())) == 3
 
     @pytest.mark.parametrize(
         "damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:900] + bytes(99) + b[999:]]

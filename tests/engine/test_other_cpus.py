@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support.random_graphs import KINDS, assert_same, random_graph
+from support.random_graphs import ALL_KINDS, assert_same, random_graph
 from tapedge.engine.compiler.target import PI_CORES, X86, Target
 from tapedge.engine.native import compile_graph
 from tapedge.graph import interpreter
@@ -33,7 +33,7 @@ def emulate(need, tmp_path):
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("int8", [True, False])
 def test_random_graphs_match_the_interpreter(emulate, cpu, int8):
-    for seed, kind in enumerate(KINDS.split(), 100 * list(CPUS).index(cpu)):
+    for seed, kind in enumerate(dict.fromkeys(ALL_KINDS), 100 * list(CPUS).index(cpu)):
         graph, inputs = random_graph(seed, int8, ["affine", kind, "conv"])
         assert_same(emulate(graph, inputs, cpu), interpreter.run(graph, inputs), exact=int8)
 

@@ -13,6 +13,7 @@ KINDS = (
     "curve curve product"
 )
 MORE_KINDS = "function spectrum recurrent take shift conv2d conv2d depthwise2d max2d average2d"
+ALL_KINDS = f"{KINDS} {MORE_KINDS}".split()
 CHANNELS = [1, 1, 2, 3, 4, 5, 6, 7, 12, 17, 33, 70]
 LENGTHS = [1, 2, 3, 7, 8, 15, 16, 17, 18, 33, 56, 64, 100, 170, 257, 700, 2100]
 
@@ -85,8 +86,11 @@ class Builder:
                 None,
             )
         self.add(form.Conv(weights, bias, window, groups, scales, *self.bounds()))
-        if self.last.length > 1 and rng.random() < 0.3:
-            self.add(form.MaxPool(Window(2, 2)))
+        sizes = window.sizes_after(x.length)
+        if min(sizes) > 1 and rng.random() < 0.3:
+            halving = Window(2, 2)
+            axes = (self.pick(halving, halving, Window(1)) for _ in sizes)
+            self.add(form.MaxPool(Window.over_image(*axes, sizes[1]) if window.down else halving))
 
     def depthwise(self):
         self.conv(self.pick(1, 1, 2), self.last.channels)
@@ -228,8 +232,8 @@ def random_graph(seed, int8, kinds=None):
     return builder.finish(), builder.inputs
 
 
-def graphs(int8):
-    kinds = st.lists(st.sampled_from(KINDS.split()), min_size=1, max_size=6)
+def graphs(int8, kinds=None):
+    kinds = st.lists(st.sampled_from(kinds or KINDS.split()), min_size=1, max_size=6)
     return st.builds(random_graph, st.integers(0, 2**32), st.just(int8), kinds)
 
 

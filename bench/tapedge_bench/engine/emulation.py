@@ -81,7 +81,7 @@ def _starter(binary: Binary, target: Target, count: int) -> str:
     with code.loop(count):
         system("read", 0, arena + binary.input_offset, prod(binary.input_shape) * 4)
         code.builder.call(entry, [arena.ir, constants.ir, word(0), word(binary.calls)])
-        system("write", 1, arena + binary.output_offset, prod(binary.output_shape) * 4)
+        system("write", 1, arena + binary.output_offset, sum(binary.output_sizes.values()) * 4)
     system("exit", 0, arena, 0)
     code.finish()
     return str(module)

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_BLOCKS = "code", "gateway", "constants"
+_BLOCKS = "code", "trampoline", "constants"
 
 
-class Layer(NamedTuple):
+class NodeCalls(NamedTuple):
     """The calls that one node makes, for profiles."""
 
     name: str
@@ -22,16 +22,16 @@ class Binary:
     """Machine code and its constants. The offsets are those of float32 values in the arena."""
 
     code: bytes
-    gateway: bytes
+    trampoline: bytes
     constants: bytes
     calls: int
     arena_bytes: int
     input_offset: int
     output_offset: int
     input_shape: tuple[int, int]
-    output_shape: tuple[int, int]
+    output_sizes: dict[str, int]
     ends_in_softmax: bool
-    layers: list[Layer]
+    nodes: list[NodeCalls]
 
     def to_bytes(self) -> bytes:
         """A line of JSON, in which blocks of bytes are given by their length, and then the blocks."""
@@ -42,6 +42,6 @@ class Binary:
     def from_bytes(content: bytes) -> "Binary":
         stream = io.BytesIO(content)
         header = json.loads(stream.readline())
-        header |= {name: tuple(header[name]) for name in ("input_shape", "output_shape")}
+        header |= {"input_shape": tuple(header["input_shape"])}
         header |= {name: stream.read(header[name]) for name in _BLOCKS}
-        return Binary(**header | {"layers": [Layer(*layer) for layer in header["layers"]]})
+        return Binary(**header | {"nodes": [NodeCalls(*node) for node in header["nodes"]]})

@@ -9,10 +9,10 @@ from llvmlite import ir
 from tapedge.engine.compiler import jit
 from tapedge.engine.compiler.binary import Binary
 from tapedge.engine.compiler.code import I32, Code, Pointer
-from tapedge.engine.compiler.gateway import write_gateway
 from tapedge.engine.compiler.lower import lower
 from tapedge.engine.compiler.plan import RECORD_WORDS, Address, Argument, Plan, Rows, RowTable
 from tapedge.engine.compiler.target import Target
+from tapedge.engine.compiler.trampoline import write_trampoline
 from tapedge.graph.form import Graph
 from tapedge.graph.head import gives_probabilities
 
@@ -23,16 +23,16 @@ def build(graph: Graph, target: Target) -> Binary:
     linked = plan.link([lowered.input, lowered.output])
     return Binary(
         code=jit.machine_code(write_module(plan), target),
-        gateway=jit.machine_code(write_gateway(target, graph.input.size), target),
+        trampoline=jit.machine_code(write_trampoline(target, graph.input.size), target),
         constants=linked.constants,
         calls=len(plan.calls),
         arena_bytes=linked.arena_bytes,
         input_offset=linked.places[0],
         output_offset=linked.places[1],
         input_shape=graph.input.shape,
-        output_shape=graph.output.shape,
+        output_sizes={name: tensor.size for name, tensor in graph.outputs.items()},
         ends_in_softmax=gives_probabilities(graph),
-        layers=plan.layers,
+        nodes=plan.nodes,
     )
 
 

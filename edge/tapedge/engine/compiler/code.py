@@ -10,7 +10,7 @@ Element types are NumPy's. Integers are signed, pointers step in bytes, and a Py
 spreads over the lanes of the other operand.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -151,6 +151,14 @@ class Value:
     def split(self, lanes: int) -> list["Value"]:
         return [self.pick(range(start, start + lanes)) for start in range(0, len(self), lanes)]
 
+    def unzip(self, parts: int) -> list["Value"]:
+        """The opposite of `interleave`."""
+        return [self.pick(range(start, len(self), parts)) for start in range(parts)]
+
+    def reduce(self, merge: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """All the lanes, a power of two, merged into one."""
+        return self if len(self) == 1 else merge(*self.split(len(self) // 2)).reduce(merge)
+
     def pinned(self) -> "Value":
         """One vector register, whose making LLVM may not regroup with what follows."""
         signature, register = (
@@ -185,6 +193,16 @@ def interleave(parts: Sequence[Value]) -> Value:
         pairs = [interleave(parts[at : at + 2]).view(np.dtype(f"i{2 * element.itemsize}")) for at in (0, 2)]
         return interleave(pairs).view(element)
     return whole.pick(np.arange(len(whole)).reshape(len(parts), -1).T.ravel())
+
+
+def transpose(vectors: Sequence[Value], block: int = 1) -> list[Value]:
+    """`interleave` of a power of two of vectors, `block` lanes at a time, in shuffles of two vectors each."""
+    lanes, half = len(vectors[0]), len(vectors) // 2
+    halves = np.arange(2 * lanes).reshape(2, -1, block).swapaxes(0, 1).reshape(2, lanes)
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [first.pick(order, second) for first, second in pairs for order in halves]
+    return list(vectors)
 
 
 @dataclass(frozen=True, eq=False)

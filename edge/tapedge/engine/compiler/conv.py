@@ -1,21 +1,73 @@
-"""Plans a convolution directly or by Winograd's algorithm, whichever takes fewer cycles."""
+"""Plans a convolution along rows, by Winograd's algorithm or channels last, whichever is quickest."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from tapedge.engine.compiler.dots import Dot, choose_dot
+from tapedge.engine.compiler.elementwise import Constants
+from tapedge.engine.compiler.indirect import Layer, plan_indirect
+from tapedge.engine.compiler.layout import channels_first, stack
+from tapedge.engine.compiler.mapping import plan_map
 from tapedge.engine.compiler.multiply import Tile
 from tapedge.engine.compiler.pack import Packer, copy
 from tapedge.engine.compiler.plan import Plan, View, pad_to, round_up
 from tapedge.engine.compiler.products import Convolution, Feed, plan_products
 from tapedge.engine.compiler.schedule import Schedule, choose_schedule
-from tapedge.engine.compiler.stage import Constants
+from tapedge.engine.compiler.slide import plan_sums
 from tapedge.engine.compiler.winograd import choose_points, plan_winograd
 from tapedge.graph.form import Window
 
 
 def plan_convolution(plan: Plan, view: View, conv: Convolution) -> View:
+    (outputs, inputs, _), each = conv.weights.shape, len(conv.weights) // conv.groups
+    if inputs == 1 < conv.groups:
+        view, conv = replace(view, rows=view.rows.repeat(each)), replace(conv, groups=outputs)
+        if not conv.window.down:
+            return plan_sums(plan, view, conv.window, conv.zero, conv.epilogue, conv.weights[:, 0], conv.bias)
+    dot = choose_dot(plan.target, conv.weights)
+    biases, pool = dot.biases(conv.bias, conv.weights, conv.zero), (conv.pool_rows, conv.pool)
+    layer = Layer(
+        plan.target,
+        dot,
+        conv.window,
+        view.length,
+        conv.weights,
+        conv.groups,
+        biases,
+        conv.zero,
+        conv.epilogue,
+        pool,
+    )
+    if conv.window.down or _suits_channels_last(plan, view, conv, layer):
+        return plan_indirect(
+            plan, plan_map(plan, [view], conv.prologue) if conv.prologue.op.parts else view, layer
+        )
+    view, parts = channels_first(plan, view) if view.lanes_along_channels else view, []
+    for group in range(conv.groups):
+        reads, writes = slice(group * inputs, (group + 1) * inputs), slice(group * each, (group + 1) * each)
+        part = replace(conv, weights=conv.weights[writes], bias=conv.bias[writes], groups=1)
+        part = replace(part, prologue=conv.prologue.take(reads), epilogue=conv.epilogue.take(writes))
+        parts.append(_plan_rows(plan, replace(view, rows=view.rows[reads]), part))
+    return stack(plan, parts)
+
+
+def _suits_channels_last(plan: Plan, view: View, conv: Convolution, layer: Layer) -> bool:
+    """Whether a 1-D layer is quicker so, with the cost of changing the layout."""
+    (outputs, inputs, _), length, dot = conv.weights.shape, layer.shape[1], layer.dot
+    if view.length == 1:
+        return True
+    if not view.channels_last:
+        return False
+    rows = choose_schedule(plan.target, dot, conv.window, inputs, outputs // conv.groups, length, conv.pool)
+    epilogue = 3 * outputs * -(-length // rows.tile.lanes)
+    before, after = len(view.rows) * view.length, outputs * length / conv.pool
+    change = before if view.lanes_along_channels else -after
+    return layer.schedule[1] < rows.cycles * conv.groups + epilogue + change / 4
+
+
+def _plan_rows(plan: Plan, view: View, conv: Convolution) -> View:
+    """One group of a 1-D layer."""
     window, (outputs, inputs, _) = conv.window, conv.weights.shape
     length = ((view.length + sum(window.pad) - window.span) // window.stride + 1) // conv.pool * conv.pool
     dot = choose_dot(plan.target, conv.weights)
@@ -48,7 +100,7 @@ def _by_phase(conv: Convolution) -> Convolution:
 
 def _folded(plan: Plan, view: View, conv: Convolution, pad: tuple[int, int], fold: int, length: int) -> View:
     """Each row from each of its first `fold` taps on, at the stride, after the prologue and the padding."""
-    if pad != (0, 0) or conv.prologue.stage.parts:
+    if pad != (0, 0) or conv.prologue.op.parts:
         view = copy(plan, view, conv.prologue, pad, conv.zero)
     starts = np.arange(fold)[:, None] * (conv.window.dilation * view.step) + view.rows
     return View(starts.ravel(), length, view.element, view.step * conv.window.stride)
@@ -60,12 +112,12 @@ def _feed(plan: Plan, view: View, conv: Convolution, dot: Dot, schedule: Schedul
         view = _folded(plan, view, conv, conv.window.pad, schedule.fold, length + schedule.halo)
         prologue, lead = Constants.of(None, len(view.rows)), 0
     packer = Packer.of(plan, view, prologue, conv.zero, dot.element, dot.group, dot.unsigned)
-    return Feed(packer, lead, view.length)
+    return Feed(packer, lead)
 
 
 def _output(plan: Plan, conv: Convolution, tile: Tile, outputs: int, length: int) -> tuple[View, int]:
     """The result with room for whole tiles, and the bytes between a tile's rows."""
-    element = conv.epilogue.stage.result(conv.bias.dtype)
+    element = conv.epilogue.op.result(conv.bias.dtype)
     if tile.along_time:
         return plan.tensor(outputs, length // conv.pool, element, round_up(length, tile.lanes) // conv.pool)
     samples, pitch = plan.tensor(length // conv.pool, outputs, element)

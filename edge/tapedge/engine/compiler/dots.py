@@ -16,13 +16,18 @@ from tapedge.engine.compiler.target import Target
 
 @dataclass(frozen=True)
 class Dot:
-    """`cycles` is the least that a step takes; `unsigned` inputs are stored with 128 added."""
+    """`cycles` is the least that a step takes; `unsigned` inputs are stored with 128 added.
+
+    `merge` joins two partial sums, and `neutral` is the sum of nothing.
+    """
 
     step: Callable[[Value, Value, Value], Value]
     element: Element
     group: int
     cycles: float
     unsigned: bool = False
+    merge: Callable[[Value, Value], Value] = Value.__add__
+    neutral: float = 0
 
     @property
     def word_bytes(self) -> int:
@@ -30,7 +35,7 @@ class Dot:
 
     @property
     def word(self) -> Element:
-        return F32 if self.element == F32 else I32 if self.word_bytes == 4 else I16
+        return self.element if self.group == 1 else I32
 
     @property
     def sum(self) -> Element:
@@ -43,6 +48,10 @@ class Dot:
                 1, dtype=np.int64
             )
         return np.broadcast_to(bias, len(weights)).astype(self.sum)
+
+    def words_together(self, target: Target) -> int:
+        """NEON multiplies by one lane of a register, so there one load gives words for several steps."""
+        return 16 // self.word_bytes if target.arm else 1
 
     def spare_registers(self, target: Target, rows: int, vectors: int) -> int:
         """The registers that a tile needs beside its sums, for operands and for products not yet added."""
@@ -71,6 +80,23 @@ def choose_dot(target: Target, weights: Array) -> Dot:
     if fits_int8 and least > -128 and not target.in_order:
         return Dot(_smlal_int8, I8, 4, 2)
     return Dot(_smlal_int16, I16, 1, 1)
+
+
+def pool_dot(element: Element, largest: bool) -> Dot:
+    """A step that takes no weights: the sum of its inputs, or the largest."""
+    if largest:
+        return Dot(
+            _largest, element, 1, 0.5, merge=Value.maximum, neutral=-np.inf if element == F32 else -128
+        )
+    return Dot(_plus, element, 1, 0.5)
+
+
+def _largest(total: Value, inputs: Value, _: Value) -> Value:
+    return inputs.to(total.element).maximum(total)
+
+
+def _plus(total: Value, inputs: Value, _: Value) -> Value:
+    return total + inputs.to(total.element)
 
 
 def _has_vnni(target: Target) -> bool:

@@ -19,15 +19,15 @@ from tapedge.errors import UnsupportedError
 ENTRY_BYTES = 8
 """Linked code begins with its entry point's offset, in this many bytes."""
 
-_NAME, _METH_O = ctypes.create_string_buffer(b"gateway"), 8
+_NAME, _METH_O = ctypes.create_string_buffer(b"trampoline"), 8
 
 
 def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-class Errand(NamedTuple):
-    """What a gateway is told: the number of kernel calls, and otherwise addresses."""
+class CallContext(NamedTuple):
+    """What a trampoline is told: the number of kernel calls, and otherwise addresses."""
 
     network: int
     arena: int
@@ -71,15 +71,15 @@ def load_function(code: bytes, pointers: int, integers: int = 0) -> Callable[...
     return function  # type: ignore[no-any-return]
 
 
-def load_gateway(code: bytes, errand: Errand) -> Callable[[object], bool]:
-    """The function of `write_gateway`. The caller keeps alive all that the errand points to."""
+def load_trampoline(code: bytes, context: CallContext) -> Callable[[object], bool]:
+    """The function of `write_trampoline`. The caller keeps alive all that the context points to."""
     function = load_function(code, pointers=2)
     # A `PyMethodDef`. Python reads it as the built-in dies, and the collector never empties an array early.
     definition = np.array([ctypes.addressof(_NAME), address_of(function), _METH_O, 0], np.int64)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
     new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     # A built-in holds on to its third argument, meant for its module.
-    gateway: Callable[[object], bool] = new_builtin(
-        definition.ctypes.data, np.array(errand, np.int64), (function, definition)
+    trampoline: Callable[[object], bool] = new_builtin(
+        definition.ctypes.data, np.array(context, np.int64), (function, definition)
     )
-    return gateway
+    return trampoline

@@ -1,13 +1,16 @@
-"""The convolution's loop nest, written once for every CPU and number type."""
+"""The loop nest of convolutions and pools, written once for 1-D and 2-D and every CPU and number type."""
 
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
-from tapedge.engine.compiler.code import I32, Code, Pointer, Value, Variable, join
+import numpy as np
+
+from tapedge.arrays import Array
+from tapedge.engine.compiler.code import I32, I64, Code, Pointer, Value, Variable, join
 from tapedge.engine.compiler.dots import Dot
-from tapedge.engine.compiler.stage import Stage
+from tapedge.engine.compiler.elementwise import Elementwise
 
 SUMS_IN_FLIGHT = 8
 """This many independent sums hide a multiply's latency."""
@@ -18,7 +21,7 @@ class Tile:
     """The sums kept in registers: `rows` by `vectors` of `lanes`.
 
     With lanes `along_time`, a row is an output channel. Otherwise a row is a sample and the lanes are output
-    channels, which suits tensors shorter than a vector; the output is then stored sample after sample.
+    channels, so the output is stored channels last.
     """
 
     rows: int
@@ -40,13 +43,39 @@ class Tile:
         return self.vectors * self.lanes if self.along_time else self.rows
 
 
+class Turns(NamedTuple):
+    """The inner loop's data. For each output tile, `starts` says where its `offsets` and its `weights` begin,
+    in bytes, and how many turns it takes."""
+
+    starts: Array
+    offsets: Array
+    weights: Array
+
+    @staticmethod
+    def of(tiles: list[tuple[Array, Array]]) -> "Turns":
+        """From each tile's offsets, (turns, runs), and weights, (turns, ...).
+
+        Turns whose weights are all zero are left out, so a filterbank costs only its bands.
+        """
+        index, lists, blocks, size = [], dict[bytes, int](), [], 0
+        for offsets, weights in tiles:
+            used = weights.reshape(len(weights), -1).any(axis=1) | (weights.size == 0)
+            used[used.argmax()] = True
+            start = lists.setdefault(offsets[used].astype(I32).tobytes(), sum(map(len, lists)))
+            index.append((start, size, used.sum()))
+            blocks.append(weights[used].ravel())
+            size += blocks[-1].nbytes
+        return Turns(np.array(index, I32), np.frombuffer(b"".join(lists), I32), np.concatenate(blocks))
+
+
 @dataclass(frozen=True)
 class Multiply:
-    """Sums packed inputs times weights, tile by tile, then applies `stage` and stores the outputs.
+    """Sums inputs times weights, tile by tile, then applies `epilogue` and stores the outputs.
 
-    A table lists the offsets into the packed input at which a run of `taps` steps, `tap_bytes` apart, begins;
-    the inner loop holds `runs` of them. With `planes`, a second table gives each output tile's own start.
-    With `pool` 2 only the larger of each two samples is kept, which saves half of the stage's work.
+    Each offset into the input begins a run of `taps` steps, `tap_bytes` apart, and a turn of the inner loop
+    holds `runs` of them. The samples of a tile lie side by side, or if `indirect` where a table says. Each
+    input word is spread over the lanes, unless `depthwise`, where every lane has an input of its own. Only
+    the largest of each `pool` samples is kept, which saves most of the epilogue's work.
     """
 
     dot: Dot
@@ -54,33 +83,40 @@ class Multiply:
     runs: int
     taps: int
     tap_bytes: int
-    stage: Stage
+    epilogue: Elementwise
     pool: int
-    planes: bool
+    indirect: bool = False
+    depthwise: bool = False
 
     def emit(self, code: Code, *arguments: Any) -> None:
-        packed, starts, offsets, turns, weights, biases, table, out, pitch, time_tiles, output_tiles = (
+        source, samples, index, offsets, weights, biases, table, out, pitch, time_tiles, output_tiles = (
             arguments
         )
         tile, word_bytes = self.tile, self.dot.word_bytes
         step_bytes = tile.outputs * word_bytes
-        with code.loop(time_tiles) as time, code.loop(output_tiles) as output:
-            inputs = packed + time * (tile.samples * word_bytes)
-            if self.planes:
-                inputs += (starts + output * 4).load(I32)
+        # The tile's larger operand stays in the cache while the inner of these two loops runs.
+        counts = (output_tiles, time_tiles) if self.indirect else (time_tiles, output_tiles)
+        with code.loop(counts[0]) as outer, code.loop(counts[1]) as inner:
+            output, time = (outer, inner) if self.indirect else (inner, outer)
+            first_offset, first_weight, turns = ((index + output * 12 + at).load(I32) for at in (0, 4, 8))
+            places: list[Value | int] = [row * word_bytes for row in range(tile.rows)]
+            if self.indirect:
+                places = [(samples + (time * tile.rows + row) * 4).load(I32) for row in range(tile.rows)]
+            inputs = source if self.indirect else source + time * (tile.samples * word_bytes)
             # A tile with few sums would wait on each multiply, so its steps take turns among several sets.
             sets = [self._start(biases + output * (tile.outputs * 4))]
             for _ in range(1, min(tile.sets, self.runs * self.taps)):
-                sets.append([[Variable(total.get().match(0)) for total in row] for row in sets[0]])
-            with code.loop(turns) as turn:
-                at = weights + (output * turns + turn) * (self.runs * self.taps * step_bytes)
-                firsts = [
-                    inputs + (offsets + (turn * self.runs + run) * 4).load(I32) for run in range(self.runs)
-                ]
+                sets.append(
+                    [[Variable(total.get().match(self.dot.neutral)) for total in row] for row in sets[0]]
+                )
+            with code.loop(turns.to(I64)) as turn:
+                at = weights + first_weight + turn * (self.runs * self.taps * step_bytes)
+                listed = offsets + first_offset + turn * (self.runs * 4)
+                firsts = [inputs + (listed + run * 4).load(I32) for run in range(self.runs)]
                 for step, (first, tap) in enumerate(product(firsts, range(self.taps))):
-                    self._step(sets[step % len(sets)], first + tap * self.tap_bytes, at + step * step_bytes)
+                    self._step(sets[step % len(sets)], first, tap, places, at + step * step_bytes)
             rows = [
-                reduce(Value.__add__, (join([total.get() for total in row]) for row in alike))
+                reduce(self.dot.merge, (join([total.get() for total in row]) for row in alike))
                 for alike in zip(*sets, strict=True)
             ]
             store = self._store_channels if tile.along_time else self._store_samples
@@ -96,37 +132,47 @@ class Multiply:
 
         return [[Variable(bias(row, vector)) for vector in range(tile.vectors)] for row in range(tile.rows)]
 
-    def _step(self, sums: list[list[Variable]], inputs: Pointer, weights: Pointer) -> None:
-        tile, dot = self.tile, self.dot
-        spread, whole = (weights, inputs) if tile.along_time else (inputs, weights)
-        vectors = whole.load(dot.word, tile.lanes * tile.vectors).split(tile.lanes)
-        # NEON multiplies by one lane of a register, so there one load serves several rows.
-        together = 16 // dot.word_bytes if inputs.code.target.arm else 1
-        for row, row_sums in enumerate(sums):
-            if row % together == 0:
-                words = (spread + row * dot.word_bytes).load(dot.word, together)
-            word = words.pick([row % together] * tile.lanes)
-            for total, vector in zip(row_sums, vectors, strict=True):
-                total.set(dot.step(total.get(), *((vector, word) if tile.along_time else (word, vector))))
+    def _step(
+        self, sums: list[list[Variable]], run: Pointer, tap: int, places: list[Value | int], weights: Pointer
+    ) -> None:
+        tile, dot, inputs = self.tile, self.dot, run + tap * self.tap_bytes
+        together = dot.words_together(run.code.target)
+
+        def whole(at: Pointer) -> list[Value]:
+            return [
+                (at + n * tile.lanes * dot.word_bytes).load(dot.word, tile.lanes) for n in range(tile.vectors)
+            ]
+
+        def spread(first: Pointer, word: int) -> list[Value]:
+            words = (first + (word - word % together) * dot.word_bytes).load(dot.word, together)
+            return [words.pick([word % together] * tile.lanes)] * tile.vectors
+
+        vectors = whole(inputs if tile.along_time else weights)
+        for row, (row_sums, place) in enumerate(zip(sums, places, strict=True)):
+            if tile.along_time:
+                operands = vectors, spread(weights, row)
+            elif self.depthwise:
+                operands = whole(inputs + place), vectors
+            else:
+                operands = spread(run + place, tap) if self.indirect else spread(inputs, row), vectors
+            for total, x, w in zip(row_sums, *operands, strict=True):
+                total.set(dot.step(total.get(), x, w))
 
     def _store_channels(
         self, rows: list[Value], table: Pointer, out: Pointer, pitch: Value, time: Value, output: Value
     ) -> None:
         for index, row in enumerate(rows):
             channel = output * len(rows) + index
-            if self.pool == 2:
-                row = row.pick(range(0, len(row), 2)).maximum(row.pick(range(1, len(row), 2)))
-            result = self.stage.apply(row, self.stage.load(table, channel))
+            row = reduce(Value.maximum, row.unzip(self.pool))
+            result = self.epilogue.apply(row, self.epilogue.load(table, channel))
             (out + channel * pitch + time * (len(result) * result.element.itemsize)).store(result)
 
     def _store_samples(
         self, rows: list[Value], table: Pointer, out: Pointer, pitch: Value, time: Value, output: Value
     ) -> None:
-        if self.pool == 2:
-            rows = [even.maximum(odd) for even, odd in zip(rows[::2], rows[1::2], strict=True)]
-        constants = self.stage.load(table, output, self.tile.outputs)
+        rows = [reduce(Value.maximum, rows[at : at + self.pool]) for at in range(0, len(rows), self.pool)]
+        constants = self.epilogue.load(table, output, self.tile.outputs)
         for index, row in enumerate(rows):
-            result = self.stage.apply(row, constants)
-            (
-                out + (time * len(rows) + index) * pitch + output * (len(result) * result.element.itemsize)
-            ).store(result)
+            result = self.epilogue.apply(row, constants)
+            row_bytes = len(result) * result.element.itemsize
+            (out + (time * len(rows) + index) * pitch + output * row_bytes).store(result)

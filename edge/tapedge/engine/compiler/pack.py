@@ -1,4 +1,4 @@
-"""The kernel that moves rows: it gathers, applies a stage, interleaves and pads, in one pass."""
+"""The kernel that moves rows: it gathers, applies a prologue, interleaves and pads, in one pass."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.engine.compiler.code import F32, I16, I32, Code, Element, Pointer, Value, interleave, join
+from tapedge.engine.compiler.elementwise import Constants, Elementwise
 from tapedge.engine.compiler.plan import LINE_BYTES, Address, Plan, Rows, View, round_up
-from tapedge.engine.compiler.stage import Constants, Stage
 from tapedge.engine.compiler.target import Target
 
 SMALL_STRIDE = 4
@@ -35,18 +35,18 @@ def load_strided(row: Pointer, element: Element, lanes: int, step: int) -> Value
 class Pack:
     """Writes strips, each `group` rows interleaved, `lanes` samples at a time.
 
-    `before` and `after` count the vectors of padding on either side of a strip.
+    `before` and `after` count the vectors of padding on either side of a strip; None leaves it to the call.
     """
 
     source: Element
     step: int
-    stage: Stage
+    prologue: Elementwise
     element: Element
     group: int
     lanes: int
     unsigned: bool
-    before: int
-    after: int
+    before: int | None
+    after: int | None
 
     @property
     def planes(self) -> int:
@@ -56,27 +56,30 @@ class Pack:
     def words(self, rows: list[Pointer], constants: dict[str, Value]) -> list[Value]:
         """A chunk of each plane."""
         mixed = interleave([load_strided(row, self.source, self.lanes, self.step) for row in rows])
-        if self.element == I16 and self.stage.widens and len(mixed) >= 8:
-            return [self.stage.widen(mixed.to(I16) << 8, constants)]
-        words = self.stage.apply(mixed, constants).to(self.element)
+        if self.element == I16 and self.prologue.widens and len(mixed) >= 8:
+            return [self.prologue.widen(mixed.to(I16) << 8, constants)]
+        words = self.prologue.apply(mixed, constants).to(self.element)
         return [words ^ -128 if self.unsigned else words]
 
     def emit(self, code: Code, *arguments: Any) -> None:
-        rows, start, table, out, pitch, strips, chunks, filled_bytes, fill = arguments
+        rows, start, table, out, pitch, strips, chunks, filled_bytes, fill, before, after = arguments
+        before, after = (
+            given if own is None else own for given, own in ((before, self.before), (after, self.after))
+        )
         vector_bytes, chunk_bytes = code.target.vector_bytes, self.lanes * self.group * self.element.itemsize
         padding = fill.to(I32).tile(vector_bytes // 4)
         with code.loop(strips) as strip:
             sources = [rows[strip * self.group + row] + start for row in range(self.group)]
-            constants = self.stage.load(table, strip, self.group)
+            constants = self.prologue.load(table, strip, self.group)
             firsts = [out + (strip * self.planes + plane) * pitch for plane in range(self.planes)]
-            with code.loop(self.before) as vector:
+            with code.loop(before) as vector:
                 for first in firsts:
-                    (first + (vector - self.before) * vector_bytes).store(padding)
+                    (first + (vector - before) * vector_bytes).store(padding)
             with code.loop(chunks) as chunk:
                 planes = self.words([row + chunk * (self.lanes * self.step) for row in sources], constants)
                 for first, words in zip(firsts, planes, strict=True):
                     (first + chunk * chunk_bytes).store(words)
-            with code.loop(self.after) as vector:
+            with code.loop(after) as vector:
                 for first in firsts:
                     (first + filled_bytes + vector * vector_bytes).store(padding)
 
@@ -90,6 +93,7 @@ class Packer:
     rows: Rows
     table: Array
     fill: int
+    length: int
 
     @staticmethod
     def of(
@@ -102,9 +106,9 @@ class Packer:
         unsigned: bool = False,
         lanes: int | None = None,
     ) -> "Packer":
-        element = element or constants.stage.result(view.element)
+        element = element or constants.op.result(view.element)
         lanes = lanes or lanes_for(view.length, _most_lanes(plan.target, view, element, group))
-        kernel = Pack(view.element, view.step, constants.stage, element, group, lanes, unsigned, 0, 0)
+        kernel = Pack(view.element, view.step, constants.op, element, group, lanes, unsigned, 0, 0)
         rows = np.resize(view.rows, round_up(len(view.rows), group))
         word = np.full(4 // element.itemsize, int(fill) ^ -128 if unsigned else fill, element)
         table = constants.table(group)
@@ -114,6 +118,7 @@ class Packer:
             plan.rows(replace(view, rows=rows), view.length + lanes),
             table,
             int(word.view(I32)[0]),
+            view.length,
         )
 
     @property
@@ -134,10 +139,19 @@ class Packer:
     def call(self, out: int, pitch: int, start: int, count: int, pad: tuple[int, int] = (0, 0)) -> None:
         """Pack `count` samples from `start` to `out`, with at least `pad` samples of padding round them."""
         before, after = (-(-side * self.word_bytes // self.plan.target.vector_bytes) for side in pad)
-        kernel = replace(self.kernel, before=before, after=after)
+        kernel = replace(
+            self.kernel, before=None if before > 2 else before, after=None if after > 2 else after
+        )
         strips, chunks = len(self.rows.virtual) // kernel.group, max(-(-count // kernel.lanes), 1)
         places = self.rows, start * kernel.step, self.table, Address(out), pitch
-        self.plan.call(kernel, *places, strips, chunks, count * self.word_bytes, self.fill)
+        self.plan.call(kernel, *places, strips, chunks, count * self.word_bytes, self.fill, before, after)
+
+    def window(self, out: int, pitch: int, start: int, count: int) -> int:
+        """Pack `count` samples from `start`, padding those outside the view. Gives the first's address."""
+        before, first = min(max(-start, 0), count), min(max(start, 0), self.length)
+        real = min(count - before, self.length - first)
+        self.call(out, pitch, first, real, (before, count - before - real))
+        return out - before * self.word_bytes
 
 
 def _most_lanes(target: Target, view: View, element: Element, group: int) -> int:
@@ -150,12 +164,18 @@ def _most_lanes(target: Target, view: View, element: Element, group: int) -> int
 def copy(
     plan: Plan, view: View, constants: Constants | None = None, pad: tuple[int, int] = (0, 0), fill: float = 0
 ) -> View:
-    """The view as a dense tensor of its own, after a stage and with padding."""
+    """The view as a dense tensor of its own, after a prologue and with padding."""
     packer = Packer.of(plan, view, constants or Constants.of(None, len(view.rows)), fill)
     out, pitch = packer.allocate(pad[0], view.length + pad[1])
     packer.call(out, pitch, 0, view.length, pad)
     rows = out - pad[0] * packer.word_bytes + np.arange(len(view.rows)) * pitch
     return View(rows, view.length + sum(pad), packer.kernel.element, packer.word_bytes)
+
+
+def filled(plan: Plan, like: View, length: int, fill: float) -> View:
+    """One row that holds only `fill`."""
+    nothing = View(like.rows[:1], 0, like.element, like.element.itemsize)
+    return copy(plan, nothing, pad=(0, length), fill=fill)
 
 
 def copy_into(plan: Plan, view: View, out: int, pitch: int) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.compiler.binary import Layer
+from tapedge.engine.compiler.binary import NodeCalls
 from tapedge.engine.compiler.code import Code, Element, Pointer, Value
 from tapedge.engine.compiler.target import Target
 from tapedge.errors import UnsupportedError
@@ -27,6 +27,10 @@ _OFFSET_MASK = (1 << 32) - 1
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def largest_factor(number: int, most: int) -> int:
+    return max(factor for factor in range(1, most + 1) if number % factor == 0)
 
 
 def pad_to(values: Array, multiple: int, mode: Any = "constant") -> Array:
@@ -84,6 +88,27 @@ class View:
     def dense(self) -> bool:
         return self.step == self.element.itemsize
 
+    @property
+    def spacing(self) -> int | None:
+        """The bytes from each row to the next, if they rise evenly in one buffer."""
+        gaps = np.diff(self.rows) if len(self.rows) > 1 else [self.element.itemsize]
+        even = gaps[0] > 0 and np.ptp(gaps) == 0 and np.ptp(self.rows >> 32) == 0
+        return int(gaps[0]) if even else None
+
+    @property
+    def channels_last(self) -> bool:
+        """Whether the channels of each sample lie side by side."""
+        return self.spacing == self.element.itemsize
+
+    @property
+    def lanes_along_channels(self) -> bool:
+        """Whether vectors can be loaded along its channels, and not along its samples."""
+        return len(self.rows) > 1 and not self.dense and self.channels_last
+
+    def address(self, sample: int = 0) -> Address:
+        """That of a sample in the first row."""
+        return Address(int(self.rows[0]) + sample * self.step)
+
     def skip(self, samples: int) -> "View":
         return replace(self, rows=self.rows + samples * self.step, length=self.length - samples)
 
@@ -101,7 +126,7 @@ class Linked:
 class Plan:
     target: Target
     calls: list[tuple[Kernel, Sequence[Argument]]] = field(default_factory=list)
-    layers: list[Layer] = field(default_factory=list)
+    nodes: list[NodeCalls] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
 
     def buffer(self, size: int) -> int:
@@ -118,12 +143,25 @@ class Plan:
         rows = self.buffer(channels * pitch) + np.arange(channels) * pitch
         return View(rows, length, element, element.itemsize), pitch
 
+    def channels_last(self, channels: int, length: int, element: Element, pitch: int, room: int) -> View:
+        """A new tensor with `room` for that many samples, each of `pitch` values side by side."""
+        size = element.itemsize
+        return View(
+            self.buffer(room * pitch * size) + np.arange(channels) * size, length, element, pitch * size
+        )
+
     def rows(self, view: View, samples: int) -> Rows:
         """The view's rows, with their buffers grown so that reading `samples` of each stays inside them."""
         for number in np.unique(view.rows >> 32).tolist():
             last = int(view.rows[view.rows >> 32 == number].max()) & _OFFSET_MASK
             self.sizes[number] = max(self.sizes[number], last + samples * view.step)
         return Rows(view.rows)
+
+    def address(self, virtual: int, size: int) -> Address:
+        """That place, with its buffer grown so that `size` bytes from there lie inside it."""
+        number, end = int(virtual) >> 32, (int(virtual) & _OFFSET_MASK) + size
+        self.sizes[number] = max(self.sizes[number], check_size(end))
+        return Address(int(virtual))
 
     def call(self, kernel: Kernel, *arguments: Argument) -> None:
         self.calls.append((kernel, arguments))

@@ -7,11 +7,11 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.engine.compiler.code import I32
 from tapedge.engine.compiler.dots import Dot
-from tapedge.engine.compiler.multiply import Multiply
+from tapedge.engine.compiler.elementwise import Constants
+from tapedge.engine.compiler.multiply import Multiply, Turns
 from tapedge.engine.compiler.pack import Packer
-from tapedge.engine.compiler.plan import Address, Plan, View, pad_to, round_up
+from tapedge.engine.compiler.plan import Address, Plan, View, largest_factor, pad_to, round_up
 from tapedge.engine.compiler.schedule import Schedule, tiles_for
-from tapedge.engine.compiler.stage import Constants
 from tapedge.graph.form import Window
 
 MAX_UNROLLED_TAPS = 5
@@ -20,7 +20,10 @@ IN_ORDER_STEPS = 9
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """One group of a `Conv`, with the stages on either side of it. `zero` is the input's zero point."""
+    """A `Conv`, with the element-wise operations on either side of it. `zero` is the input's zero point.
+
+    A max-pool over `pool` samples follows, and in an image over `pool_rows` rows.
+    """
 
     weights: Array
     bias: Array
@@ -29,15 +32,16 @@ class Convolution:
     prologue: Constants
     epilogue: Constants
     pool: int
+    pool_rows: int = 1
+    groups: int = 1
 
 
 @dataclass(frozen=True)
 class Feed:
-    """What packs the input, the padding to put in front of it, and the samples there are to read."""
+    """What packs the input, and the padding to put in front of it."""
 
     packer: Packer
     lead: int
-    available: int
 
 
 def plan_products(
@@ -45,33 +49,35 @@ def plan_products(
 ) -> None:
     """Fills `result`, which has room for whole tiles. The planes of the feed share the outputs equally."""
     tile, length, planes = schedule.tile, result.length * conv.pool, feed.packer.kernel.planes
-    packer, lead, available = feed.packer, feed.lead, feed.available
+    packer, lead = feed.packer, feed.lead
     longest = round_up(min(schedule.block, length), tile.samples) + schedule.halo
     scratch, strip_bytes = packer.allocate(lead, longest)
 
     weights, offsets, taps = _pack_weights(conv.weights, dot, schedule, planes * strip_bytes)
-    starts = np.arange(planes, dtype=I32).repeat(len(weights) // planes) * strip_bytes
+    starts = np.arange(planes).repeat(len(weights) // planes) * strip_bytes
     biases = pad_to(dot.biases(conv.bias, conv.weights, conv.zero), tile.outputs)
     channels = np.arange(len(biases)) % len(conv.weights)
     table = conv.epilogue.take(channels).table(1 if tile.along_time else tile.outputs)
     # A core that runs in order waits at the top of each turn of the loop, so it gets longer turns.
-    runs = _largest_factor(
+    runs = largest_factor(
         len(offsets), max((IN_ORDER_STEPS if plan.target.in_order else tile.sets) // taps, 1)
     )
     tap_bytes = schedule.hop * dot.word_bytes * (taps > 1)
-    kernel = Multiply(dot, tile, runs, taps, tap_bytes, conv.epilogue.stage, conv.pool, planes > 1)
+    kernel = Multiply(dot, tile, runs, taps, tap_bytes, conv.epilogue.op, conv.pool)
+    turns = Turns.of(
+        [
+            (start + offsets.reshape(-1, runs), own.reshape(len(offsets) // runs, -1))
+            for start, own in zip(starts, weights, strict=True)
+        ]
+    )
 
     for start in range(0, length, schedule.block):
         count = min(schedule.block, length - start)
-        before = min(max(lead - start, 0), count + schedule.halo)
-        first = min(max(start - lead, 0), available)
-        real = min(count + schedule.halo - before, available - first)
-        packer.call(scratch, strip_bytes, first, real, (before, count + schedule.halo - before - real))
+        first = packer.window(scratch, strip_bytes, start - lead, count + schedule.halo)
         done = 0
         for each, times in tiles_for(count, tile, conv.pool):
-            packed = Address(scratch + (done - before) * dot.word_bytes)
-            out = Address(int(result.rows[0]) + (start + done) // conv.pool * result.step)
-            operands = packed, starts, offsets, len(offsets) // runs, weights, biases, table
+            out = result.address((start + done) // conv.pool)
+            operands = Address(first + done * dot.word_bytes), turns.starts, *turns, biases, table
             plan.call(replace(kernel, tile=each), *operands, out, pitch, times, len(biases) // tile.outputs)
             done += each.samples * times
 
@@ -89,11 +95,7 @@ def _pack_weights(weights: Array, dot: Dot, schedule: Schedule, strip_bytes: int
     used = by_step(np.ones_like(weights[:1])).any(axis=(2, 3))
     strip, round_ = np.nonzero(used)
     offsets = strip * strip_bytes + round_ * (schedule.hop * dot.word_bytes)
-    taps = _largest_factor(schedule.rounds, MAX_UNROLLED_TAPS) if used.all() else 1
+    taps = largest_factor(schedule.rounds, MAX_UNROLLED_TAPS) if used.all() else 1
     steps = by_step(pad_to(weights, schedule.tile.outputs))[used]
     tiled = steps.reshape(len(steps), -1, schedule.tile.outputs, dot.group).swapaxes(0, 1)
     return tiled.astype(dot.element), offsets[::taps].astype(I32), taps
-
-
-def _largest_factor(number: int, most: int) -> int:
-    return max(factor for factor in range(1, most + 1) if number % factor == 0)

@@ -7,7 +7,7 @@ from math import gcd
 
 from tapedge.engine.compiler.dots import Dot
 from tapedge.engine.compiler.multiply import SUMS_IN_FLIGHT, Tile
-from tapedge.engine.compiler.pack import SMALL_STRIDE
+from tapedge.engine.compiler.pack import SMALL_STRIDE, lanes_for
 from tapedge.engine.compiler.plan import round_up
 from tapedge.engine.compiler.target import Target
 from tapedge.graph.form import Window
@@ -16,6 +16,7 @@ BLOCK_BYTES = 20_000
 """Packed input of this size stays in every target's first-level cache, beside the weights."""
 
 _MAX_ROWS = 12
+_MAX_INDIRECT_ROWS = 8
 _MAX_VECTORS = 8
 
 
@@ -118,6 +119,25 @@ def _tiles(target: Target, dot: Dot, pool: int) -> Iterator[Tile]:
             for along_time in (True, False) if rows % pool == 0 else (True,):
                 if rows * vectors + dot.spare_registers(target, rows, vectors) <= target.registers:
                     yield Tile(rows, vectors, target.vector_bytes // 4, along_time)
+
+
+def indirect_tiles(target: Target, dot: Dot, outputs: int, pool: int) -> Iterator[Tile]:
+    """The tiles for a layer that lies channels last. Each row takes an address register too."""
+    lanes = max(lanes_for(outputs, target.vector_bytes // 4), 4)
+    for vectors in range(1, min(-(-outputs // lanes), _MAX_VECTORS) + 1):
+        for rows in range(pool, _MAX_INDIRECT_ROWS + 1, pool):
+            spare = dot.spare_registers(target, rows * dot.words_together(target), vectors)
+            if rows * vectors + spare <= target.registers:
+                yield Tile(rows, vectors, lanes, along_time=False)
+
+
+def indirect_cycles(target: Target, dot: Dot, tile: Tile, steps: float, depthwise: bool) -> float:
+    """For one such tile, with its start and its epilogue."""
+    sums = tile.rows * tile.vectors
+    inputs = sums if depthwise else tile.rows / dot.words_together(target)
+    loads = (inputs + tile.vectors) / 2
+    multiplies = max(sums, SUMS_IN_FLIGHT / tile.sets) * dot.cycles
+    return steps * (max(multiplies, loads) + 0.2 * loads + 0.1) + 3 * sums + tile.rows + 10
 
 
 def _step_cycles(target: Target, dot: Dot, tile: Tile) -> float:

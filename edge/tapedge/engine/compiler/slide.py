@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ from tapedge.engine.compiler.code import (
     join,
 )
 from tapedge.engine.compiler.dots import Dot, choose_dot
+from tapedge.engine.compiler.elementwise import Constants, Elementwise
+from tapedge.engine.compiler.layout import channels_first
 from tapedge.engine.compiler.pack import SMALL_STRIDE, copy, lanes_for, load_strided
 from tapedge.engine.compiler.plan import Address, Plan, View, pad_to, round_up
-from tapedge.engine.compiler.stage import Constants, Stage
 from tapedge.graph.form import Window
 
 MAX_UNROLLED_STEPS = 16
@@ -83,9 +85,7 @@ class Across:
             last, lanes = vector(self.window.width - self.lanes), np.arange(self.lanes)
             new = np.where(lanes >= self.lanes - rest, lanes, self.lanes).tolist()
             total = merge(total, last if self.largest else last.pick(new, last.match(0)))
-        while len(total) > 1:
-            total = merge(*total.split(len(total) // 2))
-        return total
+        return total.reduce(merge)
 
 
 @dataclass(frozen=True)
@@ -138,11 +138,7 @@ class Weighted:
 
         spread = self.group // dot.group
         total = _fold(code, self.steps, code.constant(0, dot.sum, self.outputs * spread), add)
-        return (
-            total
-            if spread == 1
-            else total.pick(range(0, len(total), 2)) + total.pick(range(1, len(total), 2))
-        )
+        return reduce(Value.__add__, total.unzip(spread))
 
     def _words(self, first: Pointer, lanes: int) -> Value:
         window, taps = self.window, range(self.group)
@@ -164,20 +160,20 @@ class Slide:
     step: int
     biased: bool
     edge_gains: bool
-    stage: Stage
+    epilogue: Elementwise
 
     def emit(self, code: Code, *arguments: Any) -> None:
         rows, weights, weight_bytes, biases, gains, table, out, pitch, channels, chunks = arguments
         outputs = self.combine.outputs
         with code.loop(channels) as channel:
-            row, constants = rows[channel], self.stage.load(table, channel)
+            row, constants = rows[channel], self.epilogue.load(table, channel)
             with code.loop(chunks) as chunk:
                 total = self.combine(row + chunk * (outputs * self.step), weights + channel * weight_bytes)
                 if self.biased:
                     total = total + (biases + channel * 4).load(total.element)
                 if self.edge_gains:
                     total = total.to(F32) * (gains + chunk * (outputs * 4)).load(F32, outputs)
-                result = self.stage.apply(total, constants)
+                result = self.epilogue.apply(total, constants)
                 (out + channel * pitch + chunk * (outputs * result.element.itemsize)).store(result)
 
 
@@ -214,7 +210,8 @@ def plan_sums(
 
 def _padded(plan: Plan, view: View, window: Window, fill: float) -> tuple[View, Window, int]:
     """A dense view that holds the padding, the window without it, and the number of outputs."""
-    if window.pad != (0, 0) or not view.dense:
+    view = channels_first(plan, view)
+    if window.padded:
         view = copy(plan, view, pad=window.pad, fill=fill)
     return (
         view,
@@ -241,9 +238,9 @@ def _slide(
     gains: Array | None = None,
 ) -> View:
     channels, window, room = len(view.rows), combine.window, round_up(length, combine.outputs)
-    kernel = Slide(combine, window.stride * view.step, biases is not None, gains is not None, constants.stage)
+    kernel = Slide(combine, window.stride * view.step, biases is not None, gains is not None, constants.op)
     weights, biases, gains = (np.zeros(0) if table is None else table for table in (weights, biases, gains))
-    result, pitch = plan.tensor(channels, length, constants.stage.result(view.element), room)
+    result, pitch = plan.tensor(channels, length, constants.op.result(view.element), room)
     # A step may load a whole vector, and a whole word of taps, past the last sample that it needs.
     rows = plan.rows(
         view, room * window.stride + window.span + 4 * window.dilation + plan.target.vector_bytes

@@ -13,12 +13,12 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.engine.compiler.code import F32, I16, I32, Code, Element, Pointer, Value, interleave
 from tapedge.engine.compiler.dots import Dot
+from tapedge.engine.compiler.elementwise import Constants, Elementwise
 from tapedge.engine.compiler.pack import Pack, Packer, copy
 from tapedge.engine.compiler.plan import Address, Plan, View, pad_to, round_up
 from tapedge.engine.compiler.points import Points
 from tapedge.engine.compiler.products import Convolution, Feed, plan_products
 from tapedge.engine.compiler.schedule import Schedule, schedule_planes
-from tapedge.engine.compiler.stage import Constants, Stage
 from tapedge.engine.compiler.target import Target
 from tapedge.graph.form import Window
 
@@ -55,7 +55,7 @@ class ToPoints(Pack):
     def words(self, rows: list[Pointer], constants: dict[str, Value]) -> list[Value]:
         run = self.points.run
         if self.source == F32:
-            whole = self.stage.apply(rows[0].load(F32, self.lanes * run), constants)
+            whole = self.prologue.apply(rows[0].load(F32, self.lanes * run), constants)
             samples = [whole.pick(range(at, len(whole), run)) for at in range(run)]
         else:
             # A shift and a mask part the two samples in an int16, and leave each in a high byte.
@@ -63,7 +63,7 @@ class ToPoints(Pack):
             for at in range(run // 2):
                 pair = interleave([each.pick(range(at, len(each), run // 2)) for each in pairs])
                 samples += [
-                    self.stage.widen(high, constants) - self.zero for high in (pair << 8, pair & -256)
+                    self.prologue.widen(high, constants) - self.zero for high in (pair << 8, pair & -256)
                 ]
         return _mix(self.points.powers(run), samples)
 
@@ -75,7 +75,7 @@ class FromPoints:
     points: Points
     element: Element
     lanes: int
-    stage: Stage
+    epilogue: Elementwise
     pool: int
 
     def emit(self, code: Code, *arguments: Any) -> None:
@@ -93,7 +93,7 @@ class FromPoints:
                 if self.pool == 2:
                     samples = list(map(Value.maximum, samples[::2], samples[1::2]))
                 sums = interleave(samples) + (biases + channel * 4).load(self.element)
-                result = self.stage.apply(sums, self.stage.load(table, channel))
+                result = self.epilogue.apply(sums, self.epilogue.load(table, channel))
                 (out + channel * pitch + chunk * (len(result) * result.element.itemsize)).store(result)
 
     def _divided(self, x: Value) -> Value:
@@ -132,8 +132,8 @@ def _schedule(target: Target, dot: Dot, view: View, conv: Convolution, points: P
 
 
 def _needs_copy(view: View, conv: Convolution, points: Points) -> bool:
-    """`ToPoints` reads whole, dense runs, and of int8 stages it applies only those in 16 bits."""
-    fused = conv.weights.dtype == F32 or conv.prologue.stage.widens
+    """`ToPoints` reads whole, dense runs, and of int8 prologues it applies only those in 16 bits."""
+    fused = conv.weights.dtype == F32 or conv.prologue.op.widens
     return bool(view.length % points.run) or not view.dense or not fused
 
 
@@ -144,16 +144,16 @@ def plan_winograd(
     length = (view.length + sum(conv.window.pad) - points.width + 1) // conv.pool
     chunks = -(-length * conv.pool // (points.run * lanes))
     feed, rows = _feed(plan, view, conv, dot, points), round_up(outputs, schedule.tile.outputs)
-    runs = feed.available + feed.lead
+    runs = feed.packer.length + feed.lead
     # `FromPoints` loads a little before and after a row, so there is a spare one at each end.
     room = round_up(max(runs, chunks * lanes), lanes)
     products, row_bytes = plan.tensor(points.count * rows + 2, runs, dot.sum, room)
     products = replace(products, rows=products.rows[1:-1])
     plan_products(plan, feed, _at_points(conv, dot, points, rows), dot, schedule, products, row_bytes)
 
-    element = conv.epilogue.stage.result(dot.sum)
+    element = conv.epilogue.op.result(dot.sum)
     result, pitch = plan.tensor(outputs, length, element, chunks * lanes * points.run // conv.pool)
-    kernel = FromPoints(points, dot.sum, lanes, conv.epilogue.stage, conv.pool)
+    kernel = FromPoints(points, dot.sum, lanes, conv.epilogue.op, conv.pool)
     sources = Address(int(products.rows[0])), row_bytes, rows * row_bytes, runs
     operands = conv.bias, conv.epilogue.table(), Address(int(result.rows[0])), pitch
     plan.call(kernel, *sources, *operands, outputs, chunks)
@@ -169,7 +169,7 @@ def _feed(plan: Plan, view: View, conv: Convolution, dot: Dot, points: Points) -
     lanes = max(plan.target.vector_bytes // 4, 16 if plan.target.in_order else 8)
     packer = Packer.of(plan, runs, prologue, 0, dot.element, dot.group, lanes=lanes)
     kernel = ToPoints(**vars(packer.kernel), points=points, zero=conv.zero)
-    return Feed(replace(packer, kernel=kernel), points.rounds - 1, runs.length)
+    return Feed(replace(packer, kernel=kernel), points.rounds - 1)
 
 
 def _at_points(conv: Convolution, dot: Dot, points: Points, rows: int) -> Convolution:

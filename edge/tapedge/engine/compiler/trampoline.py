@@ -1,8 +1,8 @@
 """Writes the built-in function through which Python runs a network.
 
 After a pause between taps, with cold caches, a NumPy copy and a ctypes call each take longer than a small
-network. The gateway does both at once: `gateway(x)` copies in a contiguous float32 array of the right size,
-runs the network without the GIL and returns True. Anything else it leaves alone, and returns False.
+network. The trampoline does both at once: `trampoline(x)` copies in a contiguous float32 array of the right
+size, runs the network without the GIL and returns True. Anything else it leaves alone, and returns False.
 """
 
 import ctypes
@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 
 from tapedge.engine.compiler.code import I8, I32, I64, Code, Pointer, Value, Variable
-from tapedge.engine.compiler.loader import Errand
+from tapedge.engine.compiler.loader import CallContext
 from tapedge.engine.compiler.target import Target
 
 _C_CONTIGUOUS = 1
@@ -33,26 +33,28 @@ class _Array(ctypes.Structure):
     )
 
 
-def write_gateway(target: Target, input_values: int) -> Any:
-    """A `PyCFunction` of one argument, whose `self` is an `Errand` as an int64 array."""
+def write_trampoline(target: Target, input_values: int) -> Any:
+    """A `PyCFunction` of one argument, whose `self` is a `CallContext` as an int64 array."""
     module = ir.Module()
-    code = Code(module, target, "gateway", pointers=2, result=I64)
+    code = Code(module, target, "trampoline", pointers=2, result=I64)
     self, x = code.arguments
-    errand = dict(zip(Errand._fields, _words(_data(self), len(Errand._fields)), strict=True))
+    context = dict(zip(CallContext._fields, _words(_data(self), len(CallContext._fields)), strict=True))
 
     def require(holds: Value) -> None:
         with code.when(holds ^ 1):
-            code.finish(errand["to_bool"].address().call(code.constant(0)))
+            code.finish(context["to_bool"].address().call(code.constant(0)))
 
-    require((x + _Array.type.offset).load(I64).compare("==", errand["array_type"]))
-    require((x + _Array.descr.offset).load(I64).compare("==", errand["float32"]))
+    require((x + _Array.type.offset).load(I64).compare("==", context["array_type"]))
+    require((x + _Array.descr.offset).load(I64).compare("==", context["float32"]))
     require(((x + _Array.flags.offset).load(I32) & _C_CONTIGUOUS).compare("!=", 0))
     require(_size(x).compare("==", input_values))
-    _copy(_data(x), errand["input"].address(), input_values * 4)
-    thread = errand["release_gil"].address().call()
-    errand["network"].address().call(errand["arena"], errand["constants"], code.constant(0), errand["calls"])
-    errand["take_gil"].address().call(thread)
-    code.finish(errand["to_bool"].address().call(code.constant(1)))
+    _copy(_data(x), context["input"].address(), input_values * 4)
+    thread = context["release_gil"].address().call()
+    context["network"].address().call(
+        context["arena"], context["constants"], code.constant(0), context["calls"]
+    )
+    context["take_gil"].address().call(thread)
+    code.finish(context["to_bool"].address().call(code.constant(1)))
     return module
 
 

@@ -1,6 +1,6 @@
 """Activations on vectors: formulas for float, which call no library, and table look-up for int8."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import factorial, log, sqrt
@@ -8,55 +8,61 @@ from math import factorial, log, sqrt
 import numpy as np
 
 from tapedge.engine.compiler.code import F32, I8, I32, Element, Pointer, Value, join
-from tapedge.engine.compiler.stage import ROUNDER, Constants, Stage
+from tapedge.engine.compiler.elementwise import ROUNDER, Constants, Elementwise
 from tapedge.graph.arithmetic import curve_table
 from tapedge.graph.curves import GELU_CUBIC, GELU_GAIN
-from tapedge.graph.form import Curve, Quant
+from tapedge.graph.form import Curve, Function, Quant
 
-_LEAST_EXPONENT = -87.0
+_LEAST_EXPONENT, _MOST_EXPONENT = -87.0, 89.0
+"""`exp` gives zero at the first, and infinity at the second."""
+_ROOT_HALF_BITS = 0x3F3504F3
 _SIGN_BIT = -(2**31)
 _ERF_KNEE, _ERF_TERMS = 0.3275911, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 """Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7."""
 
 
-def curve_constants(op: Curve, channels: int, source: Quant | None, target: Quant | None) -> Constants:
+def activation_constants(
+    op: Curve | Function, channels: int, source: Quant | None, target: Quant | None
+) -> Constants:
     none = np.zeros((channels, 0))
-    if source and target:
+    if source and target and isinstance(op, Curve):
         return Constants(Lookup(("table",)), none, curve_table(op, source, target))
     return Constants(Formula(("curve",), curve=op), none)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Formula(Stage):
-    curve: Curve
+class Formula(Elementwise):
+    curve: Curve | Function
 
     def load(self, table: Pointer, index: Value, group: int = 1) -> dict[str, Value]:
         return {}
 
     def apply(self, x: Value, constants: dict[str, Value]) -> Value:
+        if isinstance(self.curve, Function):
+            return _FUNCTIONS[self.curve.kind](x)
         match self.curve.kind:
             case "leaky":
                 return (x * self.curve.slope).where(x.compare("<", 0), x)
             case "elu":
                 return ((exp(x.minimum(0)) - 1) * self.curve.slope).where(x.compare("<", 0), x)
             case "sigmoid":
-                return _sigmoid(x)
+                return sigmoid(x)
             case "tanh":
-                return _tanh(x)
+                return tanh(x)
             case "erf":
                 return _erf(x)
             case "gelu":
                 return (_erf(x * sqrt(0.5)) + 1) * (x * 0.5)
             case "gelu_tanh":
-                return x * _sigmoid(x * _polynomial(x * x, [2 * GELU_GAIN, 2 * GELU_GAIN * GELU_CUBIC]))
+                return x * sigmoid(x * _polynomial(x * x, [2 * GELU_GAIN, 2 * GELU_GAIN * GELU_CUBIC]))
             case "silu":
-                return x * _sigmoid(x)
+                return x * sigmoid(x)
             case "hard_swish":
                 return x * _polynomial(x, [0.5, 1 / 6]).maximum(0).minimum(1)
 
 
 @dataclass(frozen=True)
-class Lookup(Stage):
+class Lookup(Elementwise):
     """All channels share one table of 256 bytes."""
 
     def result(self, source: Element) -> Element:
@@ -93,20 +99,35 @@ def _look_up(table: Value, x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """For x <= 0: 2**n times the Taylor series of what is left, x - n ln 2."""
+    """Up to `_MOST_EXPONENT`: 2**n times the Taylor series of what is left, x - n ln 2."""
     x = x.maximum(_LEAST_EXPONENT)
     rounded = x.intrinsic("fmuladd", 1 / log(2), ROUNDER)
     rest = (rounded - ROUNDER).intrinsic("fmuladd", -log(2), x)
-    series = _polynomial(rest, [1 / factorial(power) for power in range(7)])
-    return series * (rounded.view(I32) + 127 << 23).view(F32)
+    twice = _polynomial(rest, [2 / factorial(power) for power in range(7)])
+    return twice * (rounded.view(I32) + 126 << 23).view(F32)
 
 
 def logarithm(x: Value) -> Value:
-    """For x >= 1: a float's bits give it to within 0.06, and Newton's method does the rest."""
-    y = (x.view(I32) - (127 << 23)).to(F32) * (log(2) / 2**23)
-    for _ in range(3):
-        y = y + (x * exp(_below_zero(y)) - 1)
-    return y
+    """With x = 2**n m and m near 1: n ln 2 plus the series of 2 artanh((m - 1) / (m + 1))."""
+    tiny = x.compare("<", 2.0**-126)
+    bits = (x * 2.0**23).where(tiny, x).view(I32)
+    n = bits - _ROOT_HALF_BITS >> 23
+    m = (bits - (n << 23)).view(F32)
+    ratio = (m - 1) / (m + 1)
+    series = ratio * _polynomial(ratio * ratio, [2 / power for power in range(1, 10, 2)])
+    y = (n - 23).where(tiny, n).to(F32).intrinsic("fmuladd", log(2), series)
+    outside = x.match(-np.inf).where(x.compare("==", 0), np.nan)
+    return y.where(x.compare("<", np.inf), x).where(x.compare(">", 0), outside)
+
+
+_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    "log": logarithm,
+    "exp": lambda x: exp(x.minimum(_MOST_EXPONENT)),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "rsqrt": lambda x: x.match(1) / x.intrinsic("sqrt"),
+    "reciprocal": lambda x: x.match(1) / x,
+    "abs": lambda x: x.intrinsic("fabs"),
+}
 
 
 def _polynomial(x: Value, terms: Sequence[float]) -> Value:
@@ -119,12 +140,12 @@ def _below_zero(x: Value) -> Value:
     return (x.view(I32) | _SIGN_BIT).view(F32)
 
 
-def _sigmoid(x: Value) -> Value:
+def sigmoid(x: Value) -> Value:
     small = exp(_below_zero(x))
     return small.where(x.compare("<", 0), 1) / (small + 1)
 
 
-def _tanh(x: Value) -> Value:
+def tanh(x: Value) -> Value:
     small = exp(_below_zero(x) * 2)
     return ((small - 1) / (small + 1)).intrinsic("copysign", x)
 

@@ -14,7 +14,7 @@ ROUNDER = 1.5 * 2**23
 
 
 @dataclass(frozen=True)
-class Stage:
+class Elementwise:
     """Which `parts` of a step do anything. With a `shift` it is a `FixedPoint`; with no parts, nothing."""
 
     parts: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class Stage:
         return F32 if self.shift is None else I16
 
     def result(self, source: Element) -> Element:
-        """The type that the stage makes of `source`."""
+        """The type that it makes of `source`."""
         return I8 if self.shift is not None or "rounder" in self.parts else F32 if self.parts else source
 
     def load(self, table: Pointer, index: Value, group: int = 1) -> dict[str, Value]:
@@ -45,7 +45,7 @@ class Stage:
         return self.shift is not None or not self.parts
 
     def widen(self, high_bytes: Value, constants: dict[str, Value]) -> Value:
-        """`apply` from int8 values in the high bytes of int16 to int16, for a stage that `widens`."""
+        """`apply` from int8 values in the high bytes of int16 to int16, if it `widens`."""
         if self.shift is None:
             return high_bytes >> 8
         vectors = high_bytes.split(min(len(high_bytes), high_bytes.code.target.vector_bytes // 2))
@@ -55,16 +55,16 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Constants:
-    """A stage and its values, (channels, parts), or the one table that all its channels share."""
+    """An operation and its values, (channels, parts), or the one table that all its channels share."""
 
-    stage: Stage
+    op: Elementwise
     values: Array
     shared: Array | None = None
 
     @staticmethod
     def of(step: Rescale | FixedPoint | None, channels: int) -> "Constants":
         if step is None:
-            return Constants(Stage(), np.zeros((channels, 0)))
+            return Constants(Elementwise(), np.zeros((channels, 0)))
         parts = {"gain": step.gain, "offset": step.offset, "low": step.low, "high": step.high}
         idle: dict[str, float]
         if isinstance(step, FixedPoint):
@@ -74,10 +74,10 @@ class Constants:
         else:
             idle = {"offset": 0}
             parts["rounder"] = np.full(channels, ROUNDER + step.zero_point, np.float32)
-        # Multiplying by 1 is left in when nothing else is, since the stage may still have to make floats.
+        # Multiplying by 1 is left in when nothing else is, since it may still have to make floats.
         used = [name for name, part in parts.items() if (part != idle.get(name, np.nan)).any()] or ["gain"]
         shift = step.shift if isinstance(step, FixedPoint) else None
-        return Constants(Stage(tuple(used), shift), np.stack([parts[name] for name in used], axis=1))
+        return Constants(Elementwise(tuple(used), shift), np.stack([parts[name] for name in used], axis=1))
 
     @property
     def uniform(self) -> bool:
@@ -113,15 +113,16 @@ def _clip(x: Value, constants: dict[str, Value]) -> Value:
 
 
 def _fixed_point(x: Value, constants: dict[str, Value], shift: int) -> Value:
-    def scaled(vector: Value, lanes: Array) -> Value:
-        high_bytes = vector.pick(np.stack([lanes + len(vector), lanes], 1).ravel(), vector.match(0)).view(I16)
-        return _scale(high_bytes, constants, shift)
+    def scaled(lanes: Array) -> Value:
+        vector, within = vectors[lanes[0] // size], lanes % size
+        high_bytes = vector.pick(np.stack([within + size, within], 1).ravel(), vector.match(0)).view(I16)
+        return _scale(high_bytes, {name: of.pick(lanes % len(of)) for name, of in constants.items()}, shift)
 
     size = min(x.code.target.vector_bytes, max(len(x), 16))
     # Vector units widen and narrow within 16-byte blocks, so take the halves of each block.
     halves = np.arange(size).reshape(-1, 2, 8).swapaxes(0, 1).reshape(2, -1)
     vectors = x.tile(max(len(x), size)).split(size)
-    narrow = join([_saturate(*(scaled(vector, half) for half in halves)) for vector in vectors])
+    narrow = join([_saturate(*map(scaled, halves + at * size)) for at in range(len(vectors))])
     return _clip(narrow.pick(range(len(x))), {name: bound.to(I8) for name, bound in constants.items()})
 
 
