@@ -17,6 +17,7 @@ class Fidelity:
 
     kept: accuracy over float accuracy. Without labels it is an estimate, which takes the float model's own
     probabilities for the truth: changing a sure answer costs a whole tap, and breaking a tie nothing.
+    in_float: the parts of the file that are not int8, in words.
     """
 
     size_bytes: int
@@ -27,6 +28,7 @@ class Fidelity:
     accuracy: float | None
     float_accuracy: float | None
     kept: float
+    in_float: tuple[str, ...] = ()
 
     @property
     def acceptable(self) -> bool:
@@ -35,7 +37,8 @@ class Fidelity:
         return self.kept >= LEAST_ACCURACY_KEPT - 1e-9 and not (self.accuracy is None and scrambled)
 
     def summary(self) -> str:
-        return f"{self.size_bytes / 1000:,.0f} kB; {self.figures()}"
+        mixed = f". Kept in float: {'; '.join(self.in_float)}" if self.in_float else ""
+        return f"{self.size_bytes / 1000:,.0f} kB; {self.figures()}{mixed}"
 
     def figures(self) -> str:
         taps = f"{self.count:,} {'held-out' if self.held_out else 'calibration'} taps"

@@ -1,7 +1,7 @@
 """From a float graph to a checked int8 file."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from tapedge.files import write_output
 from tapedge.graph import interpreter
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import with_card
-from tapedge.graph.form import Graph
+from tapedge.graph.form import Conv, Graph
 from tapedge.graph.head import gives_probabilities
 from tapedge.graph.modelfile import format_of
 from tapedge.graph.read import read_listing
@@ -28,14 +28,24 @@ from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
 
 WRITERS = {".tflite": to_tflite, ".onnx": to_onnx}
-TRIMS = (0.0, 0.01, 0.05)
-"""Each attempt lets this share of the loudest taps saturate, which leaves finer steps for the others."""
+TRIMS = (0.01, 0.05)
+"""Each further attempt lets this share of the loudest taps saturate, which leaves the others finer steps."""
+FLOAT_ROUNDS = 4
+"""Attempts after those, each of which leaves in float the layers most at fault."""
 COMPILED_FROM = 500
 """Taps from which compiling the float graph saves time."""
 BLAMED_TAPS = 8
 
 
-def writer_for(out: Path) -> Callable[[Graph], bytes]:
+@dataclass(frozen=True)
+class _Attempt:
+    conversion: Conversion
+    content: bytes
+    found: Floats
+    fidelity: Fidelity
+
+
+def writer_for(out: Path) -> Callable[..., bytes]:
     if out.suffix.lower() not in WRITERS:
         raise SettingsError(f"A network is written as .tflite or .onnx, not as {out.name}; change --out.")
     return WRITERS[out.suffix.lower()]
@@ -49,33 +59,50 @@ def export_network(
     held_out: Array | None = None,
     labels: Array | None = None,
     card: Card | Callable[[Floats], Card | None] | None = None,
+    input_shape: Sequence[int] | None = None,
 ) -> Fidelity:
     """Quantises a float graph, runs the result in its format's stock runtime, and writes it if it is true.
 
     calibration, held_out: (taps, input values). The check is on `held_out`, or else on `calibration`.
     labels: the class number of each checked tap, or -1.
     card: the float model's, to carry over, or a function that fits one to the file's outputs on those taps.
+    input_shape: that of the file's input, if not the writer's own.
     """
     write = writer_for(out)
     if isinstance(card, Card):
         check_carries_over(card)
-    checked, exact = calibration if held_out is None else held_out, None
-    for trimmed in TRIMS:
-        conversion = Conversion(graph, calibration, trimmed)
-        content = write(conversion.graph)
-        exact = float_outputs(conversion.source, checked) if exact is None else exact
+    checked = calibration if held_out is None else held_out
+    first = Conversion(graph, calibration)
+    exact = float_outputs(first.source, checked)
+
+    def check(conversion: Conversion) -> _Attempt:
+        content = write(conversion.graph, input_shape)
         found = stock_outputs(content, checked)
         fidelity = compare(
             exact, found, labels, gives_probabilities(graph), len(content), held_out is not None
         )
-        if fidelity.acceptable:
-            break
-        if not trimmed:
-            changed = exact.argmax(1) != found.argmax(1)
-            worst = np.lexsort((np.abs(found - exact).max(1), changed))[-BLAMED_TAPS:]
-            refusal = conversion, checked[worst], fidelity
-    else:
-        raise ModelError(f"{out} was not written. {_explain(*refusal)}")
+        return _Attempt(conversion, content, found, replace(fidelity, in_float=conversion.part.in_float))
+
+    def blame(attempt: _Attempt) -> dict[int, float]:
+        changed = exact.argmax(1) != attempt.found.argmax(1)
+        worst = np.lexsort((np.abs(attempt.found - exact).max(1), changed))[-BLAMED_TAPS:]
+        shares = list(error_shares(attempt.conversion, checked[worst]).items())
+        return {number: share for number, share in shares[:3] if share >= shares[0][1] / 4}
+
+    def attempts() -> Iterator[_Attempt]:
+        yield (plain := check(first))
+        for trimmed in TRIMS if first.peaks_vary else ():
+            yield check(Conversion(graph, calibration, trimmed))
+        spoiled = set(at_fault := blame(plain))
+        for _ in range(FLOAT_ROUNDS):
+            if not _multiplies_in_int8(conversion := Conversion(graph, calibration, spoiled=spoiled)):
+                break
+            yield (mixed := check(conversion))
+            spoiled |= set(blame(mixed))
+        raise ModelError(f"{out} was not written. {_explain(first.source, at_fault, plain.fidelity)}")
+
+    best = next(attempt for attempt in attempts() if attempt.fidelity.acceptable)
+    content, found, fidelity = best.content, best.found, best.fidelity
     card = card(found) if callable(card) else card and carried_over(card, exact, found)
     content = with_card(content, card) if card else content
     write_output(out, content)
@@ -98,12 +125,14 @@ def stock_outputs(content: bytes, inputs: Array) -> Floats:
         raise ModelError(f"The {runtime} runtime cannot run the int8 file; try the other format.") from error
 
 
-def _explain(conversion: Conversion, inputs: Array, fidelity: Fidelity) -> str:
-    shares = list(error_shares(conversion, inputs).items())
+def _multiplies_in_int8(conversion: Conversion) -> bool:
+    return any(isinstance(node.op, Conv) for node in conversion.part.nodes)
+
+
+def _explain(graph: Graph, shares: dict[int, float], fidelity: Fidelity) -> str:
     blamed = [
         f"{node.output.name[:80]!r} ({type(node.op).__name__}, {share:.0%} of the error)"
-        for node, share in shares[:3]
-        if share >= shares[0][1] / 4
+        for node, share in ((graph.nodes[at], share) for at, share in shares.items())
     ]
     return (
         f"In int8 it keeps under {LEAST_ACCURACY_KEPT:.0%} of float accuracy: {fidelity.figures()}. "

@@ -15,7 +15,7 @@ from tapedge.arrays import Array
 from tapedge.graph import form
 from tapedge.graph.curves import GELU_CUBIC, GELU_GAIN
 from tapedge.graph.form import Graph, Quant, Tensor, Window
-from tapedge_calibration.quantise.weights import PAIR_LIMIT, pair_sums
+from tapedge_calibration.quantise.weights import saturates
 from tapedge_export.lowering import (
     Grid,
     Step,
@@ -174,7 +174,7 @@ class _Writer:
         bias: str | Array = op.bias
         if source and op.weight_scales is not None:
             stored, scales, zero_point = eight_bit_weights(op), op.weight_scales, 0
-            if np.abs(pair_sums(op, op.weights.reshape(len(stored), -1))).max() > PAIR_LIMIT:
+            if saturates(op):
                 stored, zero_point = (op.weights + UNSIGNED).astype(np.uint8), UNSIGNED
             if op.groups > 1 and (scales == scales[0]).all():
                 scales = scales[:1].reshape(())

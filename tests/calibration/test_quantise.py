@@ -153,7 +153,8 @@ def test_dead_and_constant_channels_stay_within_what_xnnpack_takes():
     assert held_out_db(net.head()) > 30
 
 
-def test_compensated_rounding_beats_the_nearest_on_correlated_inputs(monkeypatch):
+@pytest.mark.parametrize("block", [31, 16, 8])
+def test_compensated_rounding_beats_the_nearest_in_blocks_too(monkeypatch, block):
     rng = np.random.default_rng(0)
     x = np.rint(rng.normal(0, 4, (30, 1, 400)).cumsum(axis=2))
     node = form.apply(
@@ -168,9 +169,11 @@ def test_compensated_rounding_beats_the_nearest_on_correlated_inputs(monkeypatch
         sums = np.einsum("ok,ntk->not", rounded[:, 0], interpreter.windows(x, Window(31), 0)[:, 0])
         return (sums + bias[:, None]) * gains[:, None] - wanted
 
+    monkeypatch.setattr(weights, "MOST_INPUTS", block)
     compensated = error()
-    monkeypatch.setattr(weights, "MOST_INPUTS", 30)
-    assert compensated.std() < error().std() / 3 and abs(error().mean()) < 0.05
+    monkeypatch.setattr(weights, "MOST_INPUTS", 32)
+    monkeypatch.setattr(weights, "_round_in_turn", lambda exact, *_: np.rint(exact))
+    assert compensated.std() < error().std() / 3 and abs(compensated.mean()) < 0.05
 
 
 def test_a_large_set_is_sampled_in_bounded_memory_and_keeps_its_loudest_tap(tmp_path):

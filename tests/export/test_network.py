@@ -61,6 +61,21 @@ def test_a_file_that_loses_accuracy_is_refused_and_the_layer_named(tmp_path, lab
     assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == b"the old model"
 
 
+def test_a_layer_that_int8_spoils_stays_in_float_and_is_named(tmp_path):
+    net = Net(2, 16)
+    net(form.Conv(np.float32([[1e3, 1], [1e3, -1]])[..., None], np.zeros(2, "f"), Window(1)), name="spread")
+    net(
+        form.Conv(np.float32([[1, -1], [-1, 1]])[..., None], np.zeros(2, "f"), Window(1), low=0),
+        name="compare",
+    )
+    net(form.MaxPool(Window(2, 2)))
+    net.conv(2, 8, 9.0, pad=False)
+    taps, out = net.rng.normal(size=(100, 32)).astype(np.float32), tmp_path / "model.tflite"
+    fidelity = export_network(net.graph, out, taps)
+    assert fidelity.sqnr_db > 30 and "Kept in float: the layer 'spread'" in fidelity.summary()
+    assert [bool(x.output.quant) for x in read_graph(out).nodes if isinstance(x.op, form.Conv)][-2:] == [0, 1]
+
+
 def test_one_wild_tap_does_not_ruin_the_others(tmp_path):
     taps = knocks(20)
     windows = taps.windows.copy()

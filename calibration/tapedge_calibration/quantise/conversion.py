@@ -1,5 +1,6 @@
 """Builds the int8 graph node by node, and runs the taps through both graphs as it goes."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -12,49 +13,58 @@ from tapedge.graph.form import Affine, Graph, Node, Quant, Tensor
 from tapedge.graph.interpreter import evaluate
 from tapedge.graph.rewrite import rewrite
 from tapedge_calibration.quantise.encoding import Encoding, choose_encodings
+from tapedge_calibration.quantise.precision import int8_part
 from tapedge_calibration.quantise.ranges import clipped, finished_after, measure_ranges, unclipped
 from tapedge_calibration.quantise.sample import choose_sample
 from tapedge_calibration.quantise.weights import fit_weights
 
 
 class Conversion:
-    """`graph` is the int8 twin of the float `source`, and `twins` pairs their tensors.
+    """`graph` is the twin of the float `source` with its `part` in int8, and `twins` pairs their tensors.
 
-    `trimmed` is the share of the taps, the loudest ones, that are left to saturate.
+    `trimmed` is the share of the taps, the loudest ones, that are left to saturate. `spoiled` holds the
+    numbers of nodes of `source` to leave in float.
     """
 
-    def __init__(self, graph: Graph, inputs: Array, trimmed: float = 0.0) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Array, trimmed: float = 0.0, spoiled: Collection[int] = ()
+    ) -> None:
         if any(node.output.quant for node in graph.nodes):
             raise ModelError("The model is already int8; export its float original.")
         self.source = graph = rewrite(graph)
+        self.part = int8_part(graph, {graph.nodes[number] for number in spoiled})
         sample = choose_sample(graph, inputs, trimmed)
-        with np.errstate(over="ignore", invalid="ignore"):
-            ranges = measure_ranges(graph, sample)
-        self.encodings = choose_encodings(graph, ranges, sample.quiet)
+        self.peaks_vary = bool(sample.louder)
+        self.twins = {graph.input: graph.input}
         self._nodes: list[Node] = []
         self._values: dict[Tensor, list[Array]] = {graph.input: sample.batches}
+        self._recoded: dict[Tensor, Tensor] = {}
+        with np.errstate(all="ignore"):
+            ranges = measure_ranges(graph, self.part, sample)
+            self.encodings = choose_encodings(graph, self.part, ranges, sample.quiet) if ranges else {}
+            self._convert_all()
+        outputs = {name: self._twin(x, None) for name, x in graph.outputs.items()}
+        self.graph = Graph(graph.input, self._nodes, outputs)
 
-        self.twins = {graph.input: self._recode(graph.input, self.encodings[graph.input].quant)}
-        for node, finished in finished_after(graph).items():
-            first, sums = len(self._nodes), self._run(unclipped(node))
+    def _convert_all(self) -> None:
+        int8, live = set(self.part.nodes), {self.source.input}
+        for node, finished in finished_after(self.source).items():
+            sums = self._run(unclipped(node))
             self._values[node.output] = [clipped(node, batch) for batch in sums]
-            self.twins[node.output] = self._convert(node, [self.twins[x] for x in node.inputs], sums)
-            between = [part.output for part in self._nodes[first:-1]]
-            for tensor in (*finished, *(self.twins[x] for x in finished), *between):
-                del self._values[tensor]
-        output = self._recode(self.twins[graph.output], None)
-        self.graph = Graph(graph.input, tuple(self._nodes), output)
+            inputs = [self._twin(x, self.encodings[x].quant if node in int8 else None) for x in node.inputs]
+            self.twins[node.output] = (
+                self._convert(node, inputs, sums)
+                if node in int8
+                else self._add(node.op, inputs, node.output.name, None)
+            )
+            live = (live | {node.output}) - set(finished)
+            kept = {y for x in live for y in (x, self.twins[x], self._recoded.get(x, x))}
+            self._values = {tensor: self._values[tensor] for tensor in kept}
 
     def _convert(self, node: Node, inputs: list[Tensor], sums: list[Array]) -> Tensor:
         op, name = node.op, node.output.name
         before, after = self.encodings[node.inputs[0]], self.encodings[node.output]
         match op:
-            case form.Softmax() | form.LogSoftmax() | form.Curve("sigmoid") if (
-                node.output is self.source.output
-            ):
-                return self._add(op, [self._recode(inputs[0], None)], name, None)
-            case form.Softmax() | form.LogSoftmax():
-                return self._recode(self._add(op, [self._recode(inputs[0], None)], name, None), after.quant)
             case form.Affine():
                 return self._add(_affine_between(op, before, after), inputs, name, after.quant)
             case form.Conv() | form.Add() | form.Mul():
@@ -81,9 +91,12 @@ class Conversion:
         scales = (gains * after.quant.scale / before.quant.scale).astype(np.float32)
         return replace(op, weights=weights, bias=bias, weight_scales=scales)
 
-    def _recode(self, x: Tensor, quant: Quant | None) -> Tensor:
-        """Quantise or dequantise."""
-        return x if x.quant == quant else self._add(Affine.of(x.channels), [x], x.name, quant)
+    def _twin(self, tensor: Tensor, quant: Quant | None) -> Tensor:
+        """Quantised or dequantised if need be, once for all its readers."""
+        x = self.twins[tensor]
+        if x.quant != quant and tensor not in self._recoded:
+            self._recoded[tensor] = self._add(Affine.of(x.channels), [x], x.name, quant)
+        return x if x.quant == quant else self._recoded[tensor]
 
     def _add(self, op: form.Op, inputs: list[Tensor], name: str, quant: Quant | None) -> Tensor:
         node = form.apply(op, inputs, name, quant)

@@ -13,6 +13,7 @@ from tapedge.graph import form
 from tapedge.graph.curves import curve_at
 from tapedge.graph.form import KEEPS_QUANT, Graph, Quant, Tensor
 from tapedge.graph.interpreter import evaluate
+from tapedge_calibration.quantise.precision import Int8Part
 from tapedge_calibration.quantise.ranges import Ranges, across, finished_after
 from tapedge_calibration.quantise.ties import Ties
 
@@ -48,11 +49,11 @@ class Encoding:
         return np.asarray((real - self.offset) / self.unit)
 
 
-def choose_encodings(graph: Graph, ranges: Ranges, quiet: bool) -> dict[Tensor, Encoding]:
+def choose_encodings(graph: Graph, part: Int8Part, ranges: Ranges, quiet: bool) -> dict[Tensor, Encoding]:
     """`quiet` says that the taps are near silence for most of their length."""
-    ties = Ties(graph)
-    needed = _needed(graph, ranges, ties)
-    offsets = _offsets(graph, needed, ties)
+    ties = Ties(part)
+    needed = _needed(part, ranges, ties)
+    offsets = _offsets(part, needed, ties)
     low, high = needed - offsets
 
     steps, zero_points, scales = np.zeros(len(low)), {}, np.ones(len(low))
@@ -70,10 +71,10 @@ def choose_encodings(graph: Graph, ranges: Ranges, quiet: bool) -> dict[Tensor, 
     for lanes in ties.groups.values():
         scales[lanes] = np.float32(max((steps[lanes] / units[lanes]).max(), LEAST_SCALE))
     units = best_units()
-    _coarsen_dead_outputs(graph, ties, scales)
-    if quiet:
-        _put_silence_on_steps(graph, ties, needed[0], units, scales, offsets)
-    _make_gains_whole(graph, ties, units, scales)
+    _coarsen_dead_outputs(part, ties, scales)
+    if quiet and graph.input in part.inputs:
+        _put_silence_on_steps(graph, part, ties, needed[0], units, scales, offsets)
+    _make_gains_whole(part, ties, units, scales)
     return {
         tensor: Encoding(
             Quant(float(scales[lanes[0]]), zero_points[ties.group[tensor]]), units[lanes], offsets[lanes]
@@ -82,7 +83,7 @@ def choose_encodings(graph: Graph, ranges: Ranges, quiet: bool) -> dict[Tensor, 
     }
 
 
-def _needed(graph: Graph, ranges: Ranges, ties: Ties) -> Array:
+def _needed(part: Int8Part, ranges: Ranges, ties: Ties) -> Array:
     """(2, lanes): the values that some reader can tell apart, without what activations and max-pools drop."""
     needed = np.tile([[np.inf], [-np.inf]], len(ties.family))
 
@@ -90,15 +91,16 @@ def _needed(graph: Graph, ranges: Ranges, ties: Ties) -> Array:
         np.minimum.at(needed[0], ties.lanes[tensor], ends[0])
         np.maximum.at(needed[1], ties.lanes[tensor], ends[1])
 
-    need(graph.output, ranges[graph.output])
-    for node in reversed(graph.nodes):
+    for tensor in part.outputs:
+        need(tensor, ranges[tensor])
+    for node in reversed(part.nodes):
         for x in () if isinstance(node.op, KEEPS_QUANT) else node.inputs:
             ends = ranges[x]
             if isinstance(op := node.op, form.Affine):
                 kept = np.clip(needed[:, ties.lanes[node.output]], op.low, op.high)
                 before = (kept - op.shift) / np.where(op.scale == 0, 1, op.scale)
                 ends = np.clip(np.sort(before, axis=0), *ends)
-            elif isinstance(op, form.Curve) and node.output is not graph.output:
+            elif isinstance(op, form.Curve) and node.output not in part.outputs:
                 ends = _sloping(op, ends)
             need(x, ends)
     return np.where(needed[0] <= needed[1], needed, 0.0)
@@ -112,11 +114,11 @@ def _sloping(op: form.Curve, ends: Array) -> Array:
     return np.sort(np.take_along_axis(grid, np.array([(first - 1).clip(0), -last.clip(1)]), 0), axis=0)
 
 
-def _offsets(graph: Graph, needed: Array, ties: Ties) -> Array:
+def _offsets(part: Int8Part, needed: Array, ties: Ties) -> Array:
     """(lanes,). A free lane is centred on zero; a sum or a mean inherits its inputs' offsets."""
     centres = np.where(ties.anchored, 0.0, needed[0] + (needed[1] - needed[0]) * 128 / 255)
     offsets = np.zeros(len(centres))
-    for node in graph.nodes:
+    for node in part.nodes:
         lanes = ties.lanes[node.output]
         if isinstance(node.op, form.Conv | form.Affine):
             offsets[lanes] = centres[lanes]
@@ -134,9 +136,9 @@ def _best_zero_point(low: Array, high: Array, plain: Array) -> tuple[int, Array]
     return int(ZERO_POINTS[best]), steps[best]
 
 
-def _coarsen_dead_outputs(graph: Graph, ties: Ties, scales: Array) -> None:
+def _coarsen_dead_outputs(part: Int8Part, ties: Ties, scales: Array) -> None:
     """An output that was zero on every tap has been given the least scale of all."""
-    for node in graph.nodes:
+    for node in part.nodes:
         if isinstance(op := node.op, form.Add) or (isinstance(op, form.Curve) and op.kind == "hard_swish"):
             least = max(scales[ties.lanes[x][0]] for x in node.inputs) / MOST_REFINEMENT
             lanes = ties.groups[ties.group[node.output]]
@@ -144,16 +146,16 @@ def _coarsen_dead_outputs(graph: Graph, ties: Ties, scales: Array) -> None:
 
 
 def _put_silence_on_steps(
-    graph: Graph, ties: Ties, lowest: Array, units: Array, scales: Array, offsets: Array
+    graph: Graph, part: Int8Part, ties: Ties, lowest: Array, units: Array, scales: Array, offsets: Array
 ) -> None:
     """Stretches each convolution's steps until its answer to silence falls on one.
 
     Through a quiet tail that value would be rounded the same way every time, which no average removes.
     """
-    values = {graph.input: np.zeros((1, *graph.input.shape), np.float32)}
+    int8, values = set(part.nodes), {graph.input: np.zeros((1, *graph.input.shape), np.float32)}
     for node, finished in finished_after(graph).items():
         values[node.output] = evaluate(node, [values[x] for x in node.inputs])
-        if isinstance(node.op, form.Conv) and node.output.length > 1:
+        if isinstance(node.op, form.Conv) and node.output.length > 1 and node in int8:
             lanes = ties.lanes[node.output]
             pivot = np.where(ties.anchored[lanes], 0, lowest[lanes])
             silence = values[node.output][0, :, node.output.length // 2]
@@ -166,12 +168,12 @@ def _put_silence_on_steps(
             del values[tensor]
 
 
-def _make_gains_whole(graph: Graph, ties: Ties, units: Array, scales: Array) -> None:
+def _make_gains_whole(part: Int8Part, ties: Ties, units: Array, scales: Array) -> None:
     """Coarsens the output of each scale and shift until an input step is a whole number of output steps.
 
     Then it has nothing to round, which is worth more than the finer step.
     """
-    for node in graph.nodes:
+    for node in part.nodes:
         if isinstance(node.op, form.Affine):
             before, after = ties.lanes[node.inputs[0]], ties.lanes[node.output]
             gain = np.abs(node.op.scale) * units[before] * scales[before] / (units[after] * scales[after])

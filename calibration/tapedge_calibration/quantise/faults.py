@@ -11,10 +11,10 @@ MOST_TRIALS = 200
 """A deeper network is tried a few layers at a time, and the last of them takes the blame."""
 
 
-def error_shares(conversion: Conversion, inputs: Array) -> dict[Node, float]:
-    """Each layer's share of the growth in the output's squared error, largest first.
+def error_shares(conversion: Conversion, inputs: Array) -> dict[int, float]:
+    """Each layer's share of the growth in the output's squared error, by its number, largest first.
 
-    The first layer also answers for the rounding of the input.
+    A layer that reads float values also answers for their rounding.
     """
     source = conversion.source
     values = {source.input: np.asarray(inputs, np.float32).reshape(-1, *source.input.shape)}
@@ -22,14 +22,15 @@ def error_shares(conversion: Conversion, inputs: Array) -> dict[Node, float]:
     _run(conversion.graph.nodes, values)
     rounded = {x: _real(conversion, x, values[twin]) for x, twin in conversion.twins.items()}
 
-    layers = [at for at, node in enumerate(source.nodes) if not isinstance(node.op, KEEPS_QUANT)]
+    rounding = {node for node in conversion.part.nodes if not isinstance(node.op, KEEPS_QUANT)}
+    layers = [at for at, node in enumerate(source.nodes) if node in rounding]
     tried = layers[:: -(len(layers) // MOST_TRIALS + 1)][::-1]
     outputs = (_run(source.nodes[at + 1 :], dict(rounded))[source.output] for at in tried)
     growth = np.diff([0.0, *(np.square(output - exact, dtype=np.float64).sum() for output in outputs)]).clip(
         0
     )
     shares = growth / (growth.sum() or 1)
-    return {source.nodes[tried[index]]: float(shares[index]) for index in np.argsort(-shares)}
+    return {tried[index]: float(shares[index]) for index in np.argsort(-shares)}
 
 
 def _run(nodes: tuple[Node, ...], values: dict[Tensor, Array]) -> dict[Tensor, Array]:

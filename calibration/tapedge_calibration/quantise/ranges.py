@@ -11,6 +11,7 @@ from tapedge.graph.curves import curve_at
 from tapedge.graph.form import Graph, Node, Quant, Tensor
 from tapedge.graph.interpreter import evaluate
 from tapedge.graph.scales import real_range
+from tapedge_calibration.quantise.precision import Int8Part
 from tapedge_calibration.quantise.sample import Sample
 
 HEADROOM = 0.05
@@ -21,7 +22,7 @@ FIXED_SCALES = {"sigmoid": Quant(1 / 256, -128), "tanh": Quant(1 / 128, 0)}
 Ranges = dict[Tensor, Array]
 """(2, channels): the least and the greatest value."""
 
-_UNFORESEEABLE = form.Conv | form.Mul | form.Softmax | form.LogSoftmax
+_UNFORESEEABLE = form.Conv | form.Mul
 _MEASURED = _UNFORESEEABLE | form.Add | form.MaxPool | form.AveragePool
 
 
@@ -45,7 +46,7 @@ def finished_after(graph: Graph) -> dict[Node, list[Tensor]]:
     """The tensors that nothing reads after each node."""
     found: dict[Node, list[Tensor]] = {node: [] for node in graph.nodes}
     for tensor, readers in graph.readers().items():
-        if readers and tensor is not graph.output:
+        if readers and tensor not in graph.outputs.values():
             found[readers[-1]].append(tensor)
     return found
 
@@ -55,12 +56,12 @@ def across(ends: Array) -> Array:
     return np.linspace(ends[0], ends[1], 256)
 
 
-def measure_ranges(graph: Graph, sample: Sample) -> Ranges:
+def measure_ranges(graph: Graph, part: Int8Part, sample: Sample) -> Ranges:
     """Ranges are widened before a ReLU, so a channel that barely woke on these taps has room as well."""
-    usual = _observe(graph, sample.batches)
-    louder = _observe(graph, sample.louder) if sample.louder else usual
-    ranges = {graph.input: _widened(graph.input, usual, louder)}
-    for node in graph.nodes:
+    usual = _observe(graph, part, sample.batches)
+    louder = _observe(graph, part, sample.louder) if sample.louder else usual
+    ranges = {x: _widened(x, usual, louder) for x in part.inputs}
+    for node in part.nodes:
         if isinstance(node.op, _UNFORESEEABLE):
             found = clipped(node, _widened(node.output, usual, louder))
         else:
@@ -77,10 +78,11 @@ def measure_ranges(graph: Graph, sample: Sample) -> Ranges:
     return ranges
 
 
-def _observe(graph: Graph, batches: list[Floats]) -> dict[Tensor, Array]:
+def _observe(graph: Graph, part: Int8Part, batches: list[Floats]) -> dict[Tensor, Array]:
     """(3, taps, channels): the least, mean and greatest value in each tap, before any clip."""
     seen: dict[Tensor, list[Array]] = {}
     finished = finished_after(graph)
+    measured = {node for node in part.nodes if isinstance(node.op, _MEASURED)}
 
     def note(tensor: Tensor, x: Array) -> Array:
         if not (np.abs(figures := np.array([x.min(2), x.mean(2), x.max(2)])) < 1e20).all():
@@ -89,12 +91,18 @@ def _observe(graph: Graph, batches: list[Floats]) -> dict[Tensor, Array]:
         return x
 
     for batch in batches:
-        values = {graph.input: note(graph.input, batch)}
+        values = {graph.input: batch}
         for node in graph.nodes:
-            x = evaluate(unclipped(node), [values[tensor] for tensor in node.inputs])
-            values[node.output] = clipped(node, note(node.output, x) if isinstance(node.op, _MEASURED) else x)
+            inputs = [values[x] for x in node.inputs]
+            if node in measured:
+                values[node.output] = clipped(node, note(node.output, evaluate(unclipped(node), inputs)))
+            else:
+                values[node.output] = evaluate(node, inputs)
             for tensor in finished[node]:
-                del values[tensor]
+                if tensor not in part.inputs:
+                    del values[tensor]
+        for tensor in part.inputs:
+            note(tensor, values[tensor])
     return {tensor: np.concatenate(figures, axis=1) for tensor, figures in seen.items()}
 
 

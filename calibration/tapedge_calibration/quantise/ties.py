@@ -11,7 +11,8 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.graph import form
-from tapedge.graph.form import KEEPS_QUANT, Graph, Node, Tensor
+from tapedge.graph.form import KEEPS_QUANT, Node, Tensor
+from tapedge_calibration.quantise.precision import Int8Part
 
 
 class Ties:
@@ -19,17 +20,17 @@ class Ties:
 
     alone: it is the only lane of its family.
     anchored: zero must be stored as the zero point, since it is padded with or clipped to.
-    plain: the values must be the float graph's own, as at the input and the output.
+    plain: the values must be the float graph's own, as where int8 begins and ends.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        tensors = [graph.input, *(node.output for node in graph.nodes)]
+    def __init__(self, part: Int8Part) -> None:
+        tensors = [*part.inputs, *(node.output for node in part.nodes)]
         ends = np.cumsum([tensor.channels for tensor in tensors])
         own = {
             tensor: np.arange(end - tensor.channels, end) for tensor, end in zip(tensors, ends, strict=True)
         }
-        moves = [node for node in graph.nodes if isinstance(node.op, KEEPS_QUANT)]
-        mixes = [node for node in graph.nodes if _keeps_units(node.op)]
+        moves = [node for node in part.nodes if isinstance(node.op, KEEPS_QUANT)]
+        mixes = [node for node in part.nodes if _keeps_units(node.op)]
 
         def joined(nodes: list[Node]) -> Array:
             pairs = [(own[x][a], own[node.output][b]) for node in nodes for x, a, b in _links(node)]
@@ -49,9 +50,9 @@ class Ties:
             group_of_lane[self.lanes[tensor]] = self.group[tensor]
         self.groups = {group: np.flatnonzero(group_of_lane == group) for group in set(self.group.values())}
 
-        plain = [graph.input, graph.output, *(x for node in graph.nodes for x in _plain(node))]
+        plain = [*part.inputs, *part.outputs, *(x for node in part.nodes for x in _plain(node))]
         self.plain = self._families_of(plain)
-        self.anchored = self._families_of(plain + [x for node in graph.nodes for x in _anchors(node)])
+        self.anchored = self._families_of(plain + [x for node in part.nodes for x in _anchors(node)])
 
     def _families_of(self, tensors: list[Tensor]) -> Array:
         return np.isin(self.family, self.family[np.concatenate([self.lanes[tensor] for tensor in tensors])])
@@ -64,7 +65,7 @@ def _keeps_units(op: form.Op) -> bool:
 
 def _plain(node: Node) -> tuple[Tensor, ...]:
     """The tensors whose true values this node needs."""
-    if isinstance(node.op, form.Softmax | form.LogSoftmax | form.Curve) and not _keeps_units(node.op):
+    if isinstance(node.op, form.Curve) and not _keeps_units(node.op):
         return node.inputs[0], node.output
     return node.inputs[1:] if isinstance(node.op, form.Mul) else ()
 
@@ -83,6 +84,10 @@ def _links(node: Node) -> Iterator[tuple[Tensor, Array, Array]]:
                 yield x, channels, channels + op.channels[0]
             case form.Slice():
                 yield x, np.array(op.channels), every
+            case form.Take(axis=0):
+                yield x, op.indices, every
+            case form.Add():
+                yield x, np.broadcast_to(channels, every.shape), every
             case form.Reshape() if x.length % output.length == 0:
                 yield x, every // (x.length // output.length), every
             case form.Reshape() | form.Transpose():
@@ -95,7 +100,7 @@ def _links(node: Node) -> Iterator[tuple[Tensor, Array, Array]]:
 def _anchors(node: Node) -> tuple[Tensor, ...]:
     """The tensors in which this node needs zero to be stored as the zero point."""
     op, x = node.op, node.inputs[0]
-    pads = isinstance(op, form.Conv | form.AveragePool) and any(op.window.pad)
+    pads = isinstance(op, form.Conv | form.AveragePool) and op.window.padded
     match op:
         case form.Conv() | form.Add() | form.Affine():
             unshifted = not (np.any(op.low) and np.any(op.high))

@@ -2,13 +2,15 @@
 
 Least squares first undoes what it can of the earlier layers' errors. Then weights are rounded one input at a
 time, and those not yet rounded take up each error (as in GPTQ, by Frantar and others). The bias comes last
-and removes the mean of what is left.
+and removes the mean of what is left. A wide layer is taken a block of inputs at a time, and each block takes
+up what it can of the error of those before.
 
 Two weights that x86 multiplies in one step are kept small enough that their sum cannot saturate.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
 
 import numpy as np
 
@@ -25,38 +27,34 @@ LEAST_GAIN, MOST_GAIN = 2.0**-30, 2.0**7
 """Output steps for one step of a sum. XNNPACK refuses a gain outside 2**-32 to 2**8."""
 
 MOST_INPUTS = 1536
-"""Past this many inputs to an output, weights are rounded to the nearest, and only the bias is fitted."""
+"""In a block, whose time grows as the cube of this."""
 MOST_WINDOWS = 60_000
+MOST_VALUES = 1 << 25
 MOST_PRODUCTS = 2e10
 DAMPING = 1e-4
 REFIT_CAUTION, ROUNDING_CAUTION = 20.0, 0.1
 """More damping where windows are few for the inputs, so that a few taps cannot pull many weights along."""
 
 
-@dataclass(frozen=True)
-class _Moments:
-    """Over windows x (groups, inputs) and what the float weights miss of the target (groups, outputs)."""
-
-    count: int
-    x_mean: Array
-    miss_mean: Array
-    x_covariance: Array
-    miss_by_x: Array
+def saturates(op: Conv) -> bool:
+    """Whether two of its int8 weights that ONNX Runtime multiplies together pass `PAIR_LIMIT`."""
+    return bool(np.abs(_pair_sums(op, _rows(op))).max() > PAIR_LIMIT)
 
 
-def pair_sums(op: Conv, weights: Array) -> Array:
-    """Each of `weights` (..., inputs x width) plus the one that ONNX Runtime multiplies together with it."""
-    return np.asarray(weights + np.insert(weights, weights.shape[-1], 0, axis=-1)[..., _partners(op)])
+def _rows(op: Conv) -> Array:
+    """(groups, outputs, taps x inputs): the weights in the order in which they pair up."""
+    return op.weights.swapaxes(1, 2).reshape(op.groups, len(op.weights) // op.groups, -1)
 
 
-def _partners(op: Conv) -> Array:
-    """Weights pair up by channel first, then along time. A lone one gets the index past the end."""
-    outputs, inputs, width = op.weights.shape
-    partners = np.full(inputs * width, inputs * width)
-    if not (inputs == 1 and outputs == op.groups):  # Depthwise products are added in int32.
-        order = np.arange(inputs * width).reshape(inputs, width).T.ravel()
-        partners[order[:-1:2]], partners[order[1::2]] = order[1::2], order[:-1:2]
-    return partners
+def _partners(op: Conv, size: int) -> Array:
+    """A lone weight gets the index past the end. Depthwise products are added in int32, so all are lone."""
+    depthwise = op.weights.shape[:2] == (op.groups, 1)
+    return np.full(size, size) if depthwise else np.arange(size) ^ 1
+
+
+def _pair_sums(op: Conv, rows: Array) -> Array:
+    size = rows.shape[2]
+    return np.asarray(rows + np.insert(rows, size, 0, axis=2)[..., _partners(op, size)])
 
 
 def fit_weights(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> tuple[Array, Array, Array]:
@@ -64,67 +62,67 @@ def fit_weights(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> t
 
     `inputs` and `wanted` are batches of (taps, channels, length), in steps from the zero point.
     """
-    start = op.weights.reshape(op.groups, len(op.weights) // op.groups, -1).astype(np.float64)
-    moments, size = _moments(op, inputs, wanted), start.shape[2]
-
-    def damped(caution: float) -> Array:
-        power = np.trace(moments.x_covariance, axis1=1, axis2=2)[:, None, None] / size + 1 / 12
-        return np.asarray(
-            moments.x_covariance + power * (DAMPING + caution * (size / moments.count) ** 1.5) * np.eye(size)
-        )
-
-    def bias_for(weights: Array) -> Array:
-        return np.asarray(moments.miss_mean + (start - weights) @ moments.x_mean)
-
-    fitted = start
-    if size <= MOST_INPUTS:
-        fitted = start + np.linalg.solve(damped(REFIT_CAUTION), moments.miss_by_x.mT).mT
-    least = np.maximum(np.abs(bias_for(fitted)) / BIAS_LIMIT, LEAST_GAIN)
-    largest = np.maximum(np.abs(fitted), np.abs(pair_sums(op, fitted))).max(axis=2, keepdims=True)
-    gains = np.maximum(largest / WEIGHT_LIMIT, least)
-    if size <= MOST_INPUTS:
-        rounded = _round_in_turn(fitted / gains, damped(ROUNDING_CAUTION), _partners(op))
-    else:
-        rounded = np.rint(fitted / gains)
-    bias = np.rint(bias_for(rounded * gains) / gains).astype(np.int32)
-    return (
-        rounded.reshape(op.weights.shape).astype(np.int16),
-        np.minimum(gains, MOST_GAIN).ravel(),
-        bias.ravel(),
-    )
-
-
-def _moments(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> _Moments:
-    weights = op.weights.reshape(op.groups, len(op.weights) // op.groups, -1).astype(np.float32)
-    size, length = weights.shape[2], wanted[0].shape[2]
-    paired = size if size <= MOST_INPUTS else 0
-    affordable = np.clip(MOST_PRODUCTS / (size * (paired + len(op.weights))), 8 * size, MOST_WINDOWS)
-    skip = min(int(sum(map(len, inputs)) * length / affordable) | 1, length)
+    weights = _rows(op).astype(np.float64)
+    x, y = _examples(op, inputs, wanted)
     # Float32 products keep their precision only near the mean.
-    centre = inputs[0].mean(axis=(0, 2)).round().astype(np.float32).repeat(op.window.width)
-    centre = centre.reshape(op.groups, size, 1)
+    x_mean, y_mean = (part.mean(axis=2, keepdims=True, dtype=np.float64) for part in (x, y))
+    x -= x_mean.astype(np.float32)
+    size, count = x.shape[1:]
+    width = 2 * ceil(size / ceil(size / MOST_INPUTS) / 2)
+    blocks = {at: slice(at, at + width) for at in range(0, size, width)}
 
-    count, x_sum, miss_sum = 0, np.zeros(centre.shape), np.zeros((*weights.shape[:2], 1))
-    x_by_x, miss_by_x = np.zeros((op.groups, paired, paired)), np.zeros((*weights.shape[:2], paired))
+    @lru_cache(maxsize=1)
+    def covariance(at: int) -> Array:
+        return np.asarray(x[:, blocks[at]] @ x[:, blocks[at]].mT / count, np.float64)
+
+    def take_up(miss: Floats, at: int, caution: float) -> Floats:
+        """Moves a block's weights towards `miss`, and gives what is left of it."""
+        some = x[:, blocks[at]]
+        change = np.linalg.solve(_damped(covariance(at), count, caution), some @ miss.mT / count).mT
+        weights[..., blocks[at]] += change
+        return np.asarray(miss - change.astype(np.float32) @ some)
+
+    miss = y - y_mean.astype(np.float32) - weights.astype(np.float32) @ x
+    for at in blocks:
+        miss = take_up(miss, at, REFIT_CAUTION)
+    least = np.maximum(np.abs(y_mean - weights @ x_mean) / BIAS_LIMIT, LEAST_GAIN)
+    largest = np.maximum(np.abs(weights), np.abs(_pair_sums(op, weights))).max(axis=2, keepdims=True)
+    gains = np.maximum(largest / WEIGHT_LIMIT, least)
+
+    miss = np.zeros_like(miss)
+    for at, block in blocks.items():
+        miss = take_up(miss, at, ROUNDING_CAUTION) if at else miss
+        exact, damped = weights[..., block], _damped(covariance(at), count, ROUNDING_CAUTION)
+        rounded = _round_in_turn(exact / gains, damped, _partners(op, exact.shape[2])) * gains
+        miss += (exact - rounded).astype(np.float32) @ x[:, block]
+        weights[..., block] = rounded
+    bias = np.rint((y_mean - weights @ x_mean) / gains).astype(np.int32)
+    steps = np.rint(weights / gains).reshape(len(op.weights), op.window.taps, -1).swapaxes(1, 2)
+    return steps.astype(np.int16, order="C"), np.minimum(gains, MOST_GAIN).ravel(), bias.ravel()
+
+
+def _examples(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> tuple[Floats, Floats]:
+    """As many windows as can be afforded, (groups, taps x inputs, n), and their (groups, outputs, n)."""
+    outputs, size, length = len(op.weights), op.weights[0].size, wanted[0].shape[2]
+    affordable = min(
+        np.clip(MOST_PRODUCTS / (size * (min(size, MOST_INPUTS) + outputs)), 8 * size, MOST_WINDOWS),
+        MOST_VALUES / max(op.groups * size, outputs),
+    )
+    skip = min(int(sum(map(len, inputs)) * length / affordable) | 1, length)
+    x, y = [], []
     for number, (batch, target) in enumerate(zip(inputs, wanted, strict=True)):
         some = slice(number % skip, None, skip)
-        columns = windows(batch, op.window, 0)[:, :, some].transpose(1, 3, 0, 2)
-        x: Floats = columns.astype(np.float32, order="C").reshape(op.groups, size, -1)
-        x -= centre
-        miss = target[:, :, some].swapaxes(0, 1).reshape(*weights.shape[:2], -1) - weights @ x
-        count += x.shape[2]
-        x_sum += x.sum(axis=2, keepdims=True)
-        miss_sum += miss.sum(axis=2, keepdims=True)
-        x_by_x += x[:, :paired] @ x[:, :paired].mT
-        miss_by_x += miss @ x[:, :paired].mT
-    x_mean, miss_mean = x_sum / count, miss_sum / count
-    return _Moments(
-        count,
-        x_mean + centre,
-        miss_mean - weights.astype(np.float64) @ centre,
-        x_by_x / count - x_mean[:, :paired] * x_mean[:, :paired].mT,
-        miss_by_x / count - miss_mean * x_mean[:, :paired].mT,
-    )
+        columns = windows(batch, op.window, 0)[:, :, some]
+        columns = columns.reshape(len(batch), op.groups, -1, *columns.shape[2:]).transpose(1, 4, 2, 0, 3)
+        x.append(np.ascontiguousarray(columns).reshape(op.groups, size, -1))
+        y.append(target[:, :, some].swapaxes(0, 1).reshape(op.groups, outputs // op.groups, -1))
+    return np.concatenate(x, axis=2, dtype=np.float32), np.concatenate(y, axis=2, dtype=np.float32)
+
+
+def _damped(covariance: Array, count: int, caution: float) -> Array:
+    size = covariance.shape[1]
+    power = np.trace(covariance, axis1=1, axis2=2)[:, None, None] / size + 1 / 12
+    return np.asarray(covariance + power * (DAMPING + caution * (size / count) ** 1.5) * np.eye(size))
 
 
 def _round_in_turn(weights: Array, covariance: Array, partners: Array) -> Array:
