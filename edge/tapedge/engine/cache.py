@@ -21,9 +21,8 @@ _DIGEST_BYTES = 32
 
 @cache
 def _version() -> bytes:
-    """Any change to the readers, the rewrites or the compiler makes every entry stale."""
-    package = Path(tapedge.__file__).parent
-    sources = sorted(path for part in ("graph", "engine") for path in (package / part).rglob("*.py"))
+    """Any change to the package makes every entry stale, since much of it builds or reads graphs."""
+    sources = sorted(Path(tapedge.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()
 
 
