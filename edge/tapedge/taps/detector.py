@@ -19,10 +19,12 @@ from tapedge.taps.window import (
     ATTACK_S,
     BACKGROUND_S,
     cut,
+    excerpt,
     finite,
     is_one_window,
-    mean_and_variance,
+    offset_and_noise,
     onset_of,
+    powers_of,
 )
 
 REBOUND_S = 0.25
@@ -40,10 +42,12 @@ FAINT = 10 ** (-21 / 10)  # A sound with this share of the power of the strikes 
 FAINT_S = 4.0  # if they are this near.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Hit:
     onset: int
     peak: float
+    offset: float = 0.0
+    noise: float | None = None
     rebound: bool = False
 
 
@@ -76,8 +80,8 @@ class Detector:
             self._wait = max(self._wait, self._holdoff + self._look + 3 * self._hop)
         self._history = framing.lead + spare + (BACKGROUND_HOPS + 2 * ATTACK_HOPS + 1) * self._hop
         self._samples: Floats = np.zeros(0, np.float32)
-        self._powers = np.zeros((2, BACKGROUND_HOPS + ATTACK_HOPS))
-        self._measured = 0
+        self._powers = np.zeros((2, BACKGROUND_HOPS + ATTACK_HOPS), np.float32)
+        self._first = self._measured = 0  # Where `_samples` begin in the stream, and where the powers end.
         self._rises: list[int] = []
         self._gaps: list[int] = []
         self._hits: list[_Hit] = []  # The last two, rebounds too.
@@ -91,41 +95,56 @@ class Detector:
         """The onset of a strike whose window is still being recorded."""
         return self._open[0].onset if self._open else next(iter(self._rises), None)
 
+    @property
+    def searched(self) -> int:
+        """No strike that rose before this sample is yet to be found."""
+        return min(self.position, self._measured + self._hop)
+
     def gap(self) -> None:
         """Samples were lost between the last block and the next."""
         self._gaps.append(self.position)
 
     def feed(self, block: Array) -> list[Tap]:
         """block: mono samples at the framing's rate."""
-        oldest = min([self._measured, *self._rises, *(hit.onset for hit in self._open)]) - self._history
-        self._gaps = [gap for gap in self._gaps if gap >= oldest]
-        self._samples = np.concatenate([self._span(oldest, self.position), block], dtype=np.float32)
-        self.position += len(block)
-        self._find_rises()
-        taps = self._advance(self.position)
-        return taps + self._release((self.position - self._wait) / self.framing.rate_hz - FAINT_S)
+        oldest = self._rises[0] if self._rises else self._measured
+        if self._open:
+            oldest = min(oldest, self._open[0].onset)
+        first = max(oldest - self._history, self._first)
+        if self._gaps:
+            self._gaps = [gap for gap in self._gaps if gap >= first]
+        self._samples = np.concatenate((self._samples[first - self._first :], block), dtype=np.float32)
+        self._first = first
+        now = self.position = self.position + len(block)
+        # A finished tap does not wait for the search, unless what that finds could be settled already.
+        finished = self._open and self._open[0].onset + self._wait <= now
+        if not finished or self._measured + self._look <= now:
+            self._find_rises()
+        taps = self._advance(now)
+        return taps + self._release((now - self._wait) / self.framing.rate_hz - FAINT_S)
 
     def flush(self) -> list[Tap]:
         """The taps that are still owed where the stream ends."""
+        self._find_rises()
         return self._advance(self.position + self._wait + self._look) + self._release(math.inf)
 
     def _span(self, start: int, stop: int) -> Floats:
-        first = self.position - len(self._samples)
-        return self._samples[max(start - first, 0) : max(stop - first, 0)]
+        return self._samples[max(start - self._first, 0) : max(stop - self._first, 0)]
 
     def _find_rises(self) -> None:
         count = (self.position - self._measured) // self._hop
         if not count:
             return
         start, self._measured = self._measured, self._measured + count * self._hop
-        new = _powers(self._span(start, self._measured), self._hop)
+        new = powers_of(self._span(start, self._measured), self._hop)
         if start == 0 and not self._patient:  # A recording may open on a strike; a microphone opens on noise.
             self._powers += new[:, :1]
-        powers = np.concatenate([self._powers, new], 1)
+        powers = np.concatenate((self._powers, new), 1)
         self._powers = powers[:, count:]
-        background = powers[:, np.arange(BACKGROUND_HOPS)[:, None] + np.arange(count)].max(1)
-        rising = (new > RISE * background + QUIETEST).any(0)
-        self._rises += (start + self._hop * rising.nonzero()[0]).tolist()
+        # A view of the hops before each new one. `sliding_window_view` takes longer than all the rest.
+        shape, strides = (BACKGROUND_HOPS, 2, count), (powers.itemsize, *powers.strides)
+        background = np.maximum.reduce(np.ndarray(shape, powers.dtype, powers, 0, strides))
+        loud, sharp = (new - QUIETEST) / RISE > background
+        self._rises += [start + self._hop * index for index in (loud | sharp).nonzero()[0].tolist()]
 
     def _advance(self, now: int) -> list[Tap]:
         """Settles rises and finishes taps in the order of the stream, so that blocks make no difference."""
@@ -138,8 +157,11 @@ class Detector:
     def _settle(self, rise: int) -> None:
         """Makes a rise a strike, a rebound, or nothing."""
         start = max(rise - ATTACK_HOPS * self._hop, 0)
+        sound = self._span(start, rise + self._look)
+        if self._is_last_strike(sound, rise + self._look):
+            return
         background = self._span(start - BACKGROUND_HOPS * self._hop, start)
-        onset, peak = onset_of(self._span(start, rise + self._look), background)
+        onset, peak = onset_of(sound, background)
         hit = _Hit(start + onset, peak)
 
         if len(self._hits) == 2 and self._keeps_time(self._hits[0], self._hits[1], hit):
@@ -154,10 +176,19 @@ class Detector:
                 hit.rebound = True
             else:
                 return
+        hit.offset, hit.noise = offset_and_noise(self._samples, hit.onset - self._first, self.framing)
         self._hits = [*self._hits[-1:], hit]
         self._open.append(hit)
         if not hit.rebound:
             self._strike = hit
+
+    def _is_last_strike(self, sound: Floats, end: int) -> bool:
+        """A strike rises in up to three hops running. This spares the later ones the search for an onset."""
+        strike = self._strike
+        if not strike or end - strike.onset > min(BACKGROUND_HOPS * self._hop, self._holdoff):
+            return False
+        high, low = float(sound[sound.argmax()]) - strike.offset, float(sound[sound.argmin()]) - strike.offset
+        return max(high, -low) < LOUDER / 2 * strike.peak
 
     def _keeps_time(self, first: _Hit, second: _Hit, third: _Hit) -> bool:
         interval = second.onset - first.onset
@@ -171,7 +202,7 @@ class Detector:
             if hit.rebound or (self._patient and not self._dies_away(hit)):
                 continue
             tap = self._cut(hit)
-            power = mean_and_variance(finite(tap.window))[1]
+            power = _power(tap.window)
             recent = [earlier for time_s, earlier in self._heard if tap.time_s - time_s < FAINT_S]
             if power < FAINT * min(recent, default=0):
                 continue
@@ -183,18 +214,24 @@ class Detector:
         return taps
 
     def _release(self, until_s: float) -> list[Tap]:
+        if not self._held:
+            return []
         taps = [tap for tap, _ in self._held if tap.time_s < until_s]
         del self._held[: len(taps)]
         return taps
 
     def _cut(self, hit: _Hit) -> Tap:
-        start = hit.onset - self.framing.lead
-        return replace(
-            cut(self._samples, hit.onset - self.position + len(self._samples), self.framing, self._spare),
-            onset=hit.onset,
-            time_s=hit.onset / self.framing.rate_hz,
-            lost=any(start - self._hop <= gap < start + self.framing.length for gap in self._gaps),
+        start, length, spare = hit.onset - self.framing.lead, self.framing.length, self._spare
+        wide = excerpt(self._samples, start - spare - self._first, length + 2 * spare, hit.offset)
+        return Tap(
+            wide[spare : spare + length],
+            hit.onset,
+            hit.onset / self.framing.rate_hz,
+            hit.noise,
+            missing=min(max(start + length - self.position, 0), length),
+            lost=bool(self._gaps) and any(start - self._hop <= gap < start + length for gap in self._gaps),
             simulated=self._simulated,
+            wide=wide,
         )
 
     def _dies_away(self, hit: _Hit) -> bool:
@@ -202,19 +239,17 @@ class Detector:
         sound = self._span(hit.onset, hit.onset + self._holdoff)
         if (eighth := len(sound) // 8) < 2:
             return False
-        powers = _powers(sound[: 8 * eighth], eighth)
         fall = 4 if len(sound) == self._holdoff else 1.25  # A short clip may end before much has died.
-        return bool((powers[:, :3].max(1) > fall * powers[:, 1:].min(1)).any())
+        return any(  # Most have died by the second eighth, and the rest need not be measured.
+            max(powers[:3]) > fall * min(powers[1:])
+            for count in (2, 8)
+            for powers in powers_of(sound[: count * eighth], eighth).tolist()
+        )
 
 
-def _powers(samples: Floats, hop: int) -> Array:
-    """(2, hops): the power of the sound, and of its slope, which shows a click through a rumble."""
-    hops = samples.reshape(-1, hop).astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        hops -= hops.sum(1, keepdims=True) / hop
-        slopes = hops[:, 1:] - hops[:, :-1]
-    powers = np.array([np.vecdot(hops, hops), np.vecdot(slopes, slopes)]) / hop
-    return np.where(np.isfinite(powers), powers, 0)
+def _power(window: Floats) -> float:
+    energy = float(np.vdot(window, window))
+    return (energy if math.isfinite(energy) else float(np.square(finite(window)).sum())) / len(window)
 
 
 def find_taps(
