@@ -64,9 +64,7 @@ def _judge_taps(judge: Judge) -> Iterator[Stages]:
         for start in range(0, len(sound), BLOCK_SAMPLES):
             taps, detect_ms = _timed(detector.feed, sound[start : start + BLOCK_SAMPLES])
             for tap in taps:
-                scores, model_ms = _timed(judge.scores, tap)
-                _, verdict_ms = _timed(judge.work_as_for_green, tap, scores)
-                yield {"detect": detect_ms, "model": model_ms, "verdict": verdict_ms}
+                yield {"detect": detect_ms, "judge": _timed(judge.judge, tap)[1]}
 
 
 def measure(subject: Subject, taps: int, paced: bool) -> dict[str, dict[str, float]]:

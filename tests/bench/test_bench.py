@@ -42,7 +42,7 @@ def test_the_json_holds_every_stage_back_end_and_layer(cli, model):
     result = json.loads(out)
     assert (code, result["backend"], result["within_budget"]) == (0, "native", True)
     for stages in result["latency_ms"].values():
-        assert list(stages) == ["detect", "model", "verdict", "total"]
+        assert list(stages) == ["detect", "judge", "total"]
         assert all(0 < each["p50"] <= each["p90"] <= each["p99"] <= each["max"] for each in stages.values())
     native, litert = result["compare"]
     assert result["times_native"] == {

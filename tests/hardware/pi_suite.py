@@ -11,11 +11,13 @@ import ctypes
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
 from tapedge.inspection.sources.tapper import Tapper
+from tapedge.rig.coil import Coil
 from tapedge.rig.pins import open_pins
 from tapedge.rig.rig import open_rig
 from tapedge.rig.settings import default_settings_path, load_settings
@@ -48,14 +50,12 @@ def test_each_signal_is_the_one_that_it_is_named_for(name):
         assert input(f"\nIs only the {name} on? [y/n] ").strip().lower() == "y"
 
 
-def test_a_pulse_ends_while_python_is_stalled():
+def test_a_pulse_ends_on_time_while_python_is_stalled():
     with open_pins(SETTINGS.pins) as wiring:
-        look = ["sh", "-c", f"read _; sleep 0.2; pinctrl get {SETTINGS.pins.coil}"]
-        with subprocess.Popen(look, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as watcher:
-            watcher.stdin.write(b"\n")
-            wiring.pulse(round(SETTINGS.strike.pulse_ms * 1000))
-            ctypes.PyDLL(None).usleep(600_000)  # It keeps the interpreter's lock.
-            assert b"| lo" in watcher.stdout.read()
+        coil = Coil(wiring.striker(), SETTINGS.strike.pulse_ms, time.monotonic)
+        # Half-way through the pulse, another thread takes the interpreter's lock and keeps it.
+        threading.Timer(SETTINGS.strike.pulse_ms / 2000, ctypes.PyDLL(None).usleep, [600_000]).start()
+        assert coil.fire() is None and not is_high(SETTINGS.pins.coil)
 
 
 def test_a_killed_process_leaves_its_outputs_low():
@@ -84,6 +84,5 @@ def test_fifty_steady_strikes_are_all_heard_in_time():
         print("\nHold the trigger until the tapping stops.")
         while len(heard) < 50 and not faults and not tapper.ended and time.monotonic() < give_up:
             if strike := tapper.step():
-                tapper.objection()
-                heard.append(strike.tap is not None)
+                heard.append(tapper.objection() is None and strike.tap is not None)
     assert (faults, heard) == ([], [True] * 50) and not is_high(SETTINGS.pins.coil)

@@ -1,6 +1,7 @@
 import pytest
 
 from tapedge.errors import RigError, SettingsError
+from tapedge.rig import system
 from tapedge.rig.coil import Coil
 from tapedge.rig.settings import TEMPLATE, load_settings
 
@@ -67,3 +68,14 @@ def test_the_coil_keeps_its_limits_whoever_calls():
     now[0] = 0.201
     coil.fire()
     assert pulses == [20_000, 20_000]
+
+
+@pytest.mark.parametrize("pin", [16, 21])
+def test_the_pins_of_the_i2s_overlay_are_free_only_without_it(tmp_path, monkeypatch, pin):
+    monkeypatch.setattr(system, "SOUND_CARDS", tmp_path)
+    (tmp_path / "card0").mkdir()
+    (tmp_path / "card0/id").write_text("Device\n")
+    assert load(tmp_path, f"[pins]\nred = {pin}").pins.red == pin
+    (tmp_path / "card0/id").write_text("sndrpigooglevoi\n")
+    with pytest.raises(SettingsError, match=f"pins.red = {pin} is taken by the I2S"):
+        load(tmp_path, f"[pins]\nred = {pin}")

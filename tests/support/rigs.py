@@ -71,9 +71,12 @@ class Bench:
         self.history = {name: [] for name in PINS}
         self._rng, self._ahead = np.random.default_rng(0), np.zeros(100_000, np.float32)
 
+    def start(self, script):
+        self._script, self._waiting, self._started = script(), lambda: True, self.now
+
     def run(self, script, *arguments, command="run"):
         """Gives the exit status; .printed, .out and .err hold what was said."""
-        self._script, self._waiting, self._started = script(), lambda: True, self.now
+        self.start(script)
         logged = ("--json", "--log", self.log_path) if command == "run" else ()
         status, self.out, self.err = self._cli(command, *logged, *arguments)
         self.printed = [json.loads(line) for line in self.out.splitlines() if line.startswith("{")]

@@ -138,9 +138,15 @@ def test_one_detection_a_strike_on_the_flanges(shared):
         loud = np.flatnonzero(np.abs(samples) > 0.25)
         strikes = loud[np.diff(loud, prepend=-RATE) > RATE // 4]
         onsets = [tap.onset for tap in find_taps([samples], FRAMING)]
-        assert onsets == pytest.approx(strikes, abs=0.02 * RATE), path.name
+        assert onsets == pytest.approx(strikes, abs=0.01 * RATE), path.name
 
 
 def test_one_tap_a_clip_on_the_pillars(shared):
     counts = [len(list(taps_in_file(path, FRAMING))) for path in (shared / "taps/pillars").glob("*/*.wav")]
     assert counts == [1] * 508
+
+
+def test_blocks_make_no_difference_to_a_strike_with_no_background():
+    samples = stream([SOUND], [0.003]) + np.float32(0.1)
+    (whole,), (parts,) = fed(samples, [len(samples)]), fed(samples, [64])
+    assert whole.noise is None and np.array_equal(whole.window, parts.window)

@@ -7,7 +7,7 @@ import pytest
 
 from support.recordings import knock
 from support.rigs import keep_reference
-from tapedge.rig import system
+from tapedge.rig import pins, system
 from tapedge.rig.mixer import Mixer
 from tapedge.tasks import doctor
 
@@ -35,6 +35,7 @@ def pi(bench, tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("dtparam=audio=on\ndtparam=strict_gpiod\n")
     (tmp_path / "bin/pinctrl").chmod(0o755)
+    (tmp_path / "run/systemd/system").mkdir(parents=True)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setattr(doctor, "ROOT", tmp_path)
     monkeypatch.setattr(doctor, "PATIENCE_S", 4)
@@ -65,7 +66,7 @@ def test_doctor_says_how_to_mend_each_fault(bench, pi, monkeypatch):
         "latency",
     }
     assert findings(bench) == wrong
-    assert "cset name='Auto Gain Control' off" in bench.out and "max_delay_ms = 10" in bench.out
+    assert "cset name='Auto Gain Control' off" in bench.out and "max_delay_ms = 8" in bench.out
 
 
 def test_doctor_believes_the_running_kernel_and_never_strikes_unasked(bench, pi):
@@ -76,11 +77,18 @@ def test_doctor_believes_the_running_kernel_and_never_strikes_unasked(bench, pi)
     assert findings(bench, presses=0) == {"strict_gpiod", "level"} and bench.spans("coil") == []
 
 
-def test_doctor_allows_for_lgpios_wait_and_opens_the_log(bench, pi):
+def test_doctor_passes_in_a_container(bench, pi):
+    (pi / "bin/pinctrl").unlink()
+    (pi / "run/systemd/system").rmdir()
+    assert findings(bench) == set() and "note stop hook" in bench.out
+
+
+def test_doctor_times_the_pulse_and_opens_the_log(bench, pi, monkeypatch):
     (pi / "data/tapedge").mkdir(parents=True)
     (pi / "data/tapedge/inspections.db").write_text("damaged" * 99)
-    bench.delay_s = 0.04
-    assert findings(bench) == {"strike to sound", "log"} and "at worst 60" in bench.out
+    real = pins._mock_striker
+    monkeypatch.setattr(pins, "_mock_striker", lambda coil: lambda length: real(coil)(length) or 2 * length)
+    assert findings(bench) == {"strike", "log"} and "lasted 16.0 ms" in bench.out
 
 
 def test_doctor_hears_a_dead_microphone(bench, pi):

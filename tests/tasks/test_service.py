@@ -18,9 +18,10 @@ from tapedge.inspection.log.database import Log
 from tapedge.rig import halt, system
 
 UNIT = (Path(__file__).parents[2] / "edge/tapedge@.service").read_text()
-HOOKS = [
-    shlex.split(line.lstrip("-+").replace("$$", "$")) for line in re.findall("(?m)^ExecStopPost=(.*)", UNIT)
-]
+LOWER, FLASH, POWER_OFF = (
+    shlex.split(line.lstrip("-+").replace("$$", "$"))
+    for line in re.findall("(?m)^ExecStopPost=(.*)", UNIT.replace("\\\n", ""))
+)
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_the_service_reports_in_and_its_hook_lowers_the_coil_first(
     assert said[0] == "READY=1\nWATCHDOG=1"
     limits_s = [int(each) / 1e6 for each in re.findall(r"USEC=(\d+)", " ".join(said))]
     assert limits_s == [120, 5, 120]  # to load the reference, to tap, and to close the log
-    assert called(HOOKS[0]) == [f"pinctrl set {pin} op dl" for pin in (17, 22, 23, 24, 25)]
+    assert called(LOWER) == [f"pinctrl set {pin} op dl" for pin in (17, 22, 23, 24, 25)]
 
 
 @pytest.mark.parametrize(
@@ -184,8 +185,8 @@ def test_the_page_ends_with_a_run_that_is_killed(own_folders, monkeypatch, tmp_p
 
 
 def test_only_the_buttons_status_powers_off(called):
-    assert called(HOOKS[1], EXIT_STATUS=str(system.SHUT_DOWN_STATUS)) == ["systemctl --no-block poweroff"]
-    assert called(HOOKS[1], EXIT_STATUS="1") == called(HOOKS[1], EXIT_STATUS="KILL") == []
+    assert called(POWER_OFF, EXIT_STATUS=str(system.SHUT_DOWN_STATUS)) == ["systemctl --no-block poweroff"]
+    assert called(POWER_OFF, EXIT_STATUS="1") == called(POWER_OFF, EXIT_STATUS="KILL") == []
 
 
 def test_a_pi_gives_no_date_until_its_clock_is_set(tmp_path, monkeypatch):
@@ -197,3 +198,27 @@ def test_a_pi_gives_no_date_until_its_clock_is_set(tmp_path, monkeypatch):
     assert re.fullmatch(r"\d{4}-\d\d-\d\d", system.today())
     (tmp_path / "cpuinfo").write_text("Model\t\t: Raspberry Pi 5 Model B Rev 1.0\n")
     assert system.pin_driver() == "pinctrl_rp1"
+
+
+@pytest.mark.parametrize(("code", "flashes"), [("dumped", True), ("killed", True), ("exited", False)])
+def test_only_a_run_that_a_signal_ended_has_its_failure_flashed(called, code, flashes):
+    hook = ["/bin/echo" if word.endswith("/python") else word for word in FLASH]
+    assert called(hook, EXIT_CODE=code) == [f"-P -m {halt.__name__} $OPTIONS"] * flashes
+
+
+def test_a_crash_flashes_seven_times_on_the_pins_of_the_settings(bench, tmp_path):
+    (tmp_path / "s.toml").write_text("[pins]\nred = 22\ngreen = 24")
+    bench.start(lambda: iter([60]))
+    halt.show_crash(["--settings", "s.toml"])
+    assert len(bench.spans("green")) == len(bench.spans("amber")) == 7
+    assert bench.spans("red") == bench.spans("coil") == []
+
+
+def test_flashing_a_crash_needs_no_library_that_may_have_caused_it(own_folders):
+    program = (
+        "import sys; sys.modules.update(numpy=None, llvmlite=None, pyaudio=None)\n"
+        "from tapedge.rig import halt; halt.CRASH_S = 0; halt.show_crash([])\n"
+        "print('gpiozero' in sys.modules)"
+    )
+    environment = os.environ | {"GPIOZERO_PIN_FACTORY": "mock"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"True\n"

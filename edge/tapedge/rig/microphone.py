@@ -183,7 +183,10 @@ class LiveMicrophone:
         if len(found) == 1:
             return found[0]
         if not inputs:
-            raise RigError("No microphone is plugged in, or another program is using it.")
+            raise RigError(
+                "No microphone is plugged in, or another program is using it. "
+                "An I2S one needs dtoverlay=googlevoicehat-soundcard in /boot/firmware/config.txt."
+            )
         how_many = "More than one" if found else "No"
         raise RigError(
             f"{how_many} microphone is named {self.name or self._wanted!r}: plug it in, or set "

@@ -14,7 +14,7 @@ from tapedge.rig import system
 from tapedge.rig.buttons import Button
 from tapedge.rig.coil import Coil
 from tapedge.rig.microphone import LiveMicrophone, Microphone
-from tapedge.rig.pins import open_pins, wants_mock_pins
+from tapedge.rig.pins import has_pins, open_pins
 from tapedge.rig.settings import Settings
 from tapedge.rig.signals import Signals
 
@@ -48,10 +48,6 @@ class Rig:
         mixer, pulse_ms = self.microphone.mixer, self.settings.strike.pulse_ms if self.coil else 0.0
         gain = mixer.gain if mixer else None
         return Equipment(microphone=self.microphone.name or None, gain=gain, pulse_ms=pulse_ms)
-
-
-def has_pins() -> bool:
-    return system.on_a_pi() or wants_mock_pins()
 
 
 def require_rig(kind: str) -> None:
@@ -90,6 +86,6 @@ def open_rig(kind: str, settings: Settings, rate_hz: int, *, paced: bool = False
             wiring = stack.enter_context(open_pins(settings.pins))
             rig.signals, rig.button = Signals(wiring.switches, clock), Button(wiring.button_is_down, clock)
             if kind == "pi":
-                rig.coil = Coil(wiring.pulse, settings.strike.pulse_ms, clock)
+                rig.coil = Coil(wiring.striker(), settings.strike.pulse_ms, clock)
                 rig.trigger = Button(wiring.trigger_is_down, clock)
         yield rig

@@ -11,12 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from tapedge.errors import SettingsError
 from tapedge.files import text_of
 from tapedge.rig.coil import MAX_PULSE_MS, MAX_RATE_HZ, MIN_PULSE_MS, SAFE_PINS
+from tapedge.rig.system import has_i2s_card
 
 VERSION = 1
 TEMPLATE = Path(__file__).with_suffix(".toml")
 MAX_BYTES = 100_000
 HIGH_AT_POWER_UP = (*range(9), 14, 15)
 I2S_PINS = (18, 19, 20)
+I2S_OVERLAY_PINS = (16, 21)  # The overlay also drives an amplifier's switch and sound.
 
 Pin = Annotated[int, Field(ge=2, le=27)]
 
@@ -46,6 +48,8 @@ class Pins(_Table):
                 f"pins.green = {self.green} is high at power-up, and would show green; use another"
             )
         users: dict[int, str] = dict.fromkeys(I2S_PINS, "an I2S microphone")
+        if has_i2s_card():
+            users |= dict.fromkeys(I2S_OVERLAY_PINS, "the I2S microphone's overlay")
         for name, pin in self:
             if pin in users:
                 raise ValueError(f"pins.{name} = {pin} is taken by {users[pin]}; use another")

@@ -12,10 +12,11 @@ from datetime import date
 from pathlib import Path
 
 BOARD_FILES = (Path("/proc/device-tree/model"), Path("/proc/cpuinfo"))  # a container sees only the second
+SOUND_CARDS = Path("/sys/class/sound")
 CLOCK_IS_SET = Path("/run/systemd/timesync/synchronized")
 
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
-"""Ctrl-Z is among them, as it would freeze a light, or lgpio's thread in the middle of a pulse."""
+"""Ctrl-Z is among them, as it would freeze a light, or the coil in the middle of a pulse."""
 
 WATCHDOG_S = 5
 SLOW_WATCHDOG_S = 120
@@ -36,6 +37,12 @@ def on_a_pi() -> bool:
 def pin_driver() -> str:
     """The kernel's driver for the header. Every Pi's kernel may hold both."""
     return "pinctrl_rp1" if re.search(rb"Raspberry Pi (Compute Module )?5", _board()) else "pinctrl_bcm2835"
+
+
+def has_i2s_card() -> bool:
+    """An overlay has switched an I2S microphone on."""
+    names = " ".join(path.read_text(errors="replace") for path in SOUND_CARDS.glob("card*/id"))
+    return bool(re.search("googlevoi|i2s|adau7002", names, re.IGNORECASE))
 
 
 def today() -> str:

@@ -185,7 +185,8 @@ class Detector:
     def _is_last_strike(self, sound: Floats, end: int) -> bool:
         """A strike rises in up to three hops running. This spares the later ones the search for an onset."""
         strike = self._strike
-        if not strike or end - strike.onset > min(BACKGROUND_HOPS * self._hop, self._holdoff):
+        soon = min(BACKGROUND_HOPS * self._hop, self._holdoff)
+        if not strike or strike.noise is None or end - strike.onset > soon:
             return False
         high, low = float(sound[sound.argmax()]) - strike.offset, float(sound[sound.argmin()]) - strike.offset
         return max(high, -low) < LOUDER / 2 * strike.peak
@@ -222,6 +223,8 @@ class Detector:
 
     def _cut(self, hit: _Hit) -> Tap:
         start, length, spare = hit.onset - self.framing.lead, self.framing.length, self._spare
+        if hit.noise is None:  # With no background, the offset comes from the tail, which has now been heard.
+            hit.offset, _ = offset_and_noise(self._samples, hit.onset - self._first, self.framing)
         wide = excerpt(self._samples, start - spare - self._first, length + 2 * spare, hit.offset)
         return Tap(
             wide[spare : spare + length],

@@ -23,8 +23,8 @@ from tapedge.inspection.log.file import default_log_path
 from tapedge.inspection.sources.source import Heard
 from tapedge.inspection.sources.tapper import Tapper
 from tapedge.rig import system
-from tapedge.rig.pins import START_LAG_MS
-from tapedge.rig.rig import Rig, has_pins, open_rig
+from tapedge.rig.pins import has_pins
+from tapedge.rig.rig import Rig, open_rig
 from tapedge.rig.settings import TEMPLATE, Settings, default_settings_path, load_settings
 from tapedge.taps.tap import Tap
 
@@ -113,6 +113,10 @@ def _board() -> Iterator[Finding]:
     text = "a killed program's pins are released" if strict else "a killed program could leave the coil on"
     fix = "Add the line dtparam=strict_gpiod to /boot/firmware/config.txt, and reboot."
     yield _finding(strict, "strict_gpiod", text, fix)
+    if not (ROOT / "run/systemd/system").is_dir():
+        text = "none without systemd, as in a container: after a kill, strict_gpiod and the one-shot remain"
+        yield Finding("note", "stop hook", text)
+        return
     found = shutil.which("pinctrl")
     text = found or "pinctrl, which the service's stop hook needs, is missing"
     yield _finding(bool(found), "stop hook", text, "Run `sudo apt install raspi-utils`.")
@@ -160,7 +164,7 @@ def _microphone(rig: Rig, judge: Judge, settings: Settings, taps: list[Tap]) -> 
     fix = "Lower the gain in alsamixer, find a quieter place, or shield the microphone from wind."
     yield _finding(noise_db <= NOISIEST_DB, "noise floor", f"{noise_db:.0f} dB of full scale", fix)
 
-    heard = _listen(tapper)
+    heard, objections = _listen(tapper)
     taps += [each.tap for each in heard if each.tap]
     if not taps or len(taps) < len(heard):
         fix = "Tap when asked, harder or nearer the microphone; check the coil's supply, fuse and gap."
@@ -169,16 +173,15 @@ def _microphone(rig: Rig, judge: Judge, settings: Settings, taps: list[Tap]) -> 
         yield _level(taps, noise_db)
     if delays_ms := [each.delay_s * 1000 for each in heard if each.delay_s is not None]:
         yield _delay(delays_ms, settings.strike.max_delay_ms)
+    for misfire in sorted(objections - set(tapper.faults.values()))[:1]:
+        yield Finding("FAIL", "strike", misfire, "Stop other busy programs; the service runs ahead of them.")
     for fault, cause in tapper.faults.items():
         yield Finding("FAIL", fault.name.lower(), cause, "Check the cable, and stop other busy programs.")
 
 
 def _delay(delays_ms: list[float], limit_ms: float) -> Finding:
-    """A few strikes may all have missed lgpio's longest wait."""
-    worst_ms = max(*delays_ms, min(delays_ms) + START_LAG_MS * system.on_a_pi())
-    text = (
-        f"{min(delays_ms):.0f} to {max(delays_ms):.0f} ms, at worst {worst_ms:.0f}; the limit is {limit_ms:g}"
-    )
+    worst_ms = max(delays_ms)
+    text = f"{min(delays_ms):.0f} to {worst_ms:.0f} ms; the limit is {limit_ms:g}"
     fix = f"Set strike.max_delay_ms = {math.ceil(worst_ms + 5)}, or shorten the striker's travel."
     return _finding(worst_ms <= limit_ms, "strike to sound", text, fix)
 
@@ -193,15 +196,18 @@ def _gain_control(rig: Rig) -> Finding:
     return Finding("ok", "gain control", "fixed" if mixer.gain is None else f"fixed, at {mixer.gain:g}")
 
 
-def _listen(tapper: Tapper) -> list[Heard]:
+def _listen(tapper: Tapper) -> tuple[list[Heard], set[str]]:
+    """The strikes, and the rig's reasons to have any of them repeated."""
     say(f"{'Press the trigger' if tapper.rig.coil else 'Tap'} {TAPS} times on a good panel.")
     heard: list[Heard] = []
+    objections: set[str] = set()
     tapper.armed, give_up = True, tapper.rig.clock() + PATIENCE_S
     while len(heard) < TAPS and tapper.rig.clock() < give_up and not tapper.ended:
         if each := tapper.step():
-            tapper.objection()
+            if objection := tapper.objection():
+                objections.add(objection)
             heard.append(each)
-    return heard
+    return heard, objections
 
 
 def _level(taps: list[Tap], noise_db: float) -> Finding:
@@ -218,7 +224,7 @@ def _latency(judge: Judge, name: str, taps: list[Tap]) -> Finding:
     times_ms = []
     for number in range(100):
         tap, start = taps[number % len(taps)], time.perf_counter()
-        judge.work_as_for_green(tap, judge.scores(tap))
+        judge.judge(tap)
         times_ms.append((time.perf_counter() - start) * 1000)
     p99_ms = float(np.percentile(times_ms, 99))
     text = f"{name} takes {p99_ms:.2f} ms a verdict (p99); the budget is {BUDGET_MS:g}"

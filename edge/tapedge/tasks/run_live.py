@@ -18,7 +18,8 @@ from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.file import default_log_path
 from tapedge.inspection.log.records import Grid, Job
 from tapedge.rig import system
-from tapedge.rig.rig import has_pins, open_rig, require_rig
+from tapedge.rig.pins import has_pins
+from tapedge.rig.rig import open_rig, require_rig
 from tapedge.rig.settings import load_settings
 from tapedge.taps.tap import Framing
 from tapedge.tasks.page_process import serve_page

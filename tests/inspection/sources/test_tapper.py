@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tapedge.inspection.log.database import Log
+from tapedge.rig import pins
 from tapedge.rig.signals import HOLD_S
 
 pytestmark = pytest.mark.usefixtures("reference")
@@ -102,3 +103,36 @@ def test_a_microphone_fault_stops_the_coil_until_a_new_press(bench, name, count,
     assert len(bench.printed) == len(bench.spans("coil"))
     events = bench.events("fault", "recovery")
     assert [(event.kind, event.label) for event in events] == [("fault", name), ("recovery", name)]
+
+
+def test_a_pulse_of_the_wrong_length_is_a_retap(bench, monkeypatch):
+    def striker(device, real=pins._mock_striker):
+        return lambda microseconds: real(device)(microseconds) or next(lengths_us)
+
+    def script():
+        yield 0.3
+        for _ in range(4):
+            yield from bench.press(then=1.0)
+
+    lengths_us = iter([8100, 3000, 14_000, 8900])
+    monkeypatch.setattr(pins, "_mock_striker", striker)
+    bench.run(script)
+    assert bench.verdicts()[1:3] == ["retap", "retap"] and len(bench.spans("green")) == 2
+    assert bench.printed[1]["reason"] == "the coil's pulse lasted 3.0 ms instead of 8"
+
+
+@pytest.mark.parametrize("rate_hz", [48_000, 44_100])
+@pytest.mark.parametrize(("silence", "seconds"), [(0.0, 2.0), (0.0, 0.2), (np.nan, 2.0), (1e-4, 2.0)])
+def test_the_return_of_sound_is_no_tap(bench, rate_hz, silence, seconds):
+    def script():
+        yield 0.3
+        bench.muted = silence
+        yield seconds
+        bench.muted = False
+        yield 1.0
+        bench.knock("cracked")
+        yield 1.0
+
+    bench.rate_hz = rate_hz
+    bench.run(script, "--rig", "listen")
+    assert bench.verdicts() == ["defect"]

@@ -33,10 +33,6 @@ class Source(Protocol):
     @property
     def ended(self) -> bool: ...
 
-    @property
-    def imminent(self) -> bool:
-        """A tap is a few steps away, and there is nothing else to do."""
-
     def step(self) -> Heard | None:
         """Listen for a moment."""
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tapedge.arrays import Position
-from tapedge.inspection.sources.ear import Ear
 from tapedge.inspection.sources.pacer import SLACK_S, Pacer
 from tapedge.inspection.sources.source import Heard
+from tapedge.inspection.sources.stream import StreamDetector
 from tapedge.inspection.sources.tape import AFTER_S, Tape
 from tapedge.rig.buttons import Command, Menu
 from tapedge.rig.microphone import Block
@@ -19,7 +19,6 @@ from tapedge.taps.tap import Framing, Tap
 
 COIL_HOLDOFF_S = 0.05
 SILENCE_S = 1.0
-IMMINENT_S = 4 * SLACK_S  # blocks may come several at once
 ALARM_S = 2.7
 PASSING_FAULTS = (Fault.OVERFLOW, Fault.LATE)
 """Over at once, but shown until the next press of the trigger, or the next tap by hand."""
@@ -27,7 +26,7 @@ PASSING_FAULTS = (Fault.OVERFLOW, Fault.LATE)
 
 @dataclass(frozen=True)
 class _Strike:
-    ear_s: float
+    stream_s: float
     struck: float
 
 
@@ -46,8 +45,9 @@ class Tapper:
         self.command: Command | None = None
         self.tape = Tape(framing.rate_hz)
         self._menu = rig.button and Menu(rig.button, lambda: rig.signals.beep(SHORT))
-        self._ear: Ear | None = None
+        self._stream: StreamDetector | None = None
         self._strike: _Strike | None = None
+        self._misfire: str | None = None
         self._pacer, self._fresh, self._started = Pacer(rig), False, rig.clock()
         self._origin_s = self._deaf_until_s = self._rebounds_until_s = 0.0
 
@@ -57,26 +57,19 @@ class Tapper:
 
     @property
     def ready(self) -> bool:
-        return self._ear is not None and self._ear.ready
+        return self._stream is not None and self._stream.ready
 
     @property
     def striking(self) -> bool:
         """A strike has been made and not yet heard."""
         return self._strike is not None
 
-    @property
-    def imminent(self) -> bool:
-        ear = self._ear
-        if self.rig.simulated or not (ear and ear.pending_s and self._fresh) or self.rig.microphone.behind():
-            return False
-        return ear.pending_s + ear.lag_s - ear.searched_s <= IMMINENT_S
-
     def restart(self, framing: Framing) -> None:
         """Listen afresh, after the loop has been away."""
         self.tape.cut_short()
         while self.rig.microphone.behind():
             self.rig.microphone.read()
-        self.framing, self._ear, self._strike = framing, None, None
+        self.framing, self._stream, self._strike = framing, None, None
         self._pacer.answered()
         self._pacer.forget()
 
@@ -100,7 +93,7 @@ class Tapper:
     def objection(self) -> str | None:
         self._check_deadline()
         self._pacer.answered()
-        return next(iter(self.faults.values()), None)
+        return next(iter(self.faults.values()), self._misfire)
 
     def show(self, verdict: str) -> None:
         self.rig.signals.show(verdict)
@@ -167,13 +160,13 @@ class Tapper:
         return hearing and not beeping and rig.coil.rested
 
     def _fire(self) -> None:
-        assert self.rig.coil and self._ear
+        assert self.rig.coil and self._stream
         self.rig.signals.hush()
         self.rig.signals.show(None)
         self.rig.aim(self.position)
         self._pacer.struck()
-        self._strike = _Strike(self._ear.recorded_s, time.perf_counter())
-        self.rig.coil.fire()
+        self._strike = _Strike(self._stream.recorded_s, time.perf_counter())
+        self._misfire = self.rig.coil.fire()
         self.tape.cut_short()
 
     def _check_deadline(self) -> None:
@@ -188,29 +181,29 @@ class Tapper:
 
     def _hear(self, block: Block) -> Heard | None:
         rig = self.rig
-        if self._ear is None:
+        if self._stream is None:
             holdoff_s = COIL_HOLDOFF_S if rig.coil else REBOUND_S
-            self._ear = Ear(self.framing, block.rate_hz, holdoff_s, simulated=rig.simulated)
-            self.tape, self._deaf_until_s, self._rebounds_until_s = self._ear.tape, 0.0, 0.0
-            self._pacer.lag_s = self._ear.lag_s
+            self._stream = StreamDetector(self.framing, block.rate_hz, holdoff_s, simulated=rig.simulated)
+            self.tape, self._deaf_until_s, self._rebounds_until_s = self._stream.tape, 0.0, 0.0
+            self._pacer.lag_s = self._stream.lag_s
             self._origin_s = max(rig.clock() - self._started - len(block.samples) / block.rate_hz, 0)
             self.recover(Fault.UNPLUGGED)
-        ear = self._ear
-        taps = ear.feed(block)
-        if ear.silent_s >= SILENCE_S:
+        stream = self._stream
+        taps = stream.feed(block)
+        if stream.silent_s >= SILENCE_S:
             self.fail(
                 Fault.SILENT, "The microphone is silent: check its power, its cable and its mute switch."
             )
-        elif ear.ready and not ear.silent_s:
+        elif stream.ready and not stream.silent_s:
             self.recover(Fault.SILENT)
-        if block.after_gap and ear.ready:
+        if block.after_gap and stream.ready:
             self.fail(Fault.OVERFLOW, "The microphone's buffer overflowed, and samples were lost.")
-        return (self._sound_of_strike if rig.coil else self._sound_of_hand)(ear, taps, block)
+        return (self._sound_of_strike if rig.coil else self._sound_of_hand)(stream, taps, block)
 
-    def _sound_of_hand(self, ear: Ear, taps: list[Tap], block: Block) -> Heard | None:
+    def _sound_of_hand(self, stream: StreamDetector, taps: list[Tap], block: Block) -> Heard | None:
         if self.rig.signals.noisy:
-            self._deaf_until_s = ear.recorded_s
-        onset_s = ear.pending_s or 0
+            self._deaf_until_s = stream.recorded_s
+        onset_s = stream.pending_s or 0
         if onset_s > max(self._deaf_until_s, self._rebounds_until_s) and not block.after_gap:
             self._rebounds_until_s = onset_s + REBOUND_S
             self.recover(*PASSING_FAULTS)
@@ -219,30 +212,30 @@ class Tapper:
         taps = [tap for tap in taps if self.armed and tap.time_s > self._deaf_until_s]
         return self._heard(taps[0], block.arrived) if taps else None
 
-    def _sound_of_strike(self, ear: Ear, taps: list[Tap], block: Block) -> Heard | None:
+    def _sound_of_strike(self, stream: StreamDetector, taps: list[Tap], block: Block) -> Heard | None:
         if not (strike := self._strike):
             return None
-        latest_s = strike.ear_s + self.rig.settings.strike.max_delay_ms / 1000
+        latest_s = strike.stream_s + self.rig.settings.strike.max_delay_ms / 1000
         for tap in taps:
-            if strike.ear_s <= tap.time_s <= latest_s:
+            if strike.stream_s <= tap.time_s <= latest_s:
                 return self._heard(tap, block.arrived)
         # An onset just past the limit may yet be moved before it; but one in time would be a tap by `lag_s`.
-        nothing_near = min(ear.searched_s, ear.pending_s or math.inf) > latest_s + SLACK_S
-        if nothing_near or ear.recorded_s >= latest_s + ear.lag_s:
+        nothing_near = min(stream.searched_s, stream.pending_s or math.inf) > latest_s + SLACK_S
+        if nothing_near or stream.recorded_s >= latest_s + stream.lag_s:
             return self._heard(None, block.arrived)
         return None
 
     def _heard(self, tap: Tap | None, arrived: float) -> Heard:
         """`tap` answers the strike, if one was made; None means that it made no sound."""
         strike, self._strike = self._strike, None
-        strike_s = strike.ear_s if strike else 0.0
-        ear_s = tap.time_s if tap else strike_s
+        strike_s = strike.stream_s if strike else 0.0
+        stream_s = tap.time_s if tap else strike_s
         return Heard(
             tap,
             source="simulated" if self.rig.simulated else "microphone",
-            time_s=self._origin_s + ear_s,
-            onset=round(ear_s * self.tape.rate_hz),
+            time_s=self._origin_s + stream_s,
+            onset=round(stream_s * self.tape.rate_hz),
             arrived=arrived,
             struck=strike.struck if strike and not self.rig.simulated else None,
-            delay_s=ear_s - strike_s if strike and tap else None,
+            delay_s=stream_s - strike_s if strike and tap else None,
         )
