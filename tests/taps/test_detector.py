@@ -78,6 +78,7 @@ def test_long_ringing_with_beats_is_one_strike():
 def test_handling_noise_round_the_strikes_is_dropped():
     click = SOUND / 50
     assert times_of(stream([click, click, SOUND, SOUND, click], [0.1, 0.9, 1.0, 1.5, 2.5])) == [1.0, 1.5]
+    assert times_of(stream([click, SOUND, click, SOUND], [0.2, 1.0, 1.6, 2.5])) == [1.0, 2.5]
 
 
 def test_a_low_thud_is_heard_through_hiss_and_a_click_through_rumble():

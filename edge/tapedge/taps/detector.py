@@ -208,8 +208,11 @@ class Detector:
             if power < FAINT * min(recent, default=0):
                 continue
             taps += self._release(tap.time_s - FAINT_S)
+            for faint in [held for held in self._held if held[1] < FAINT * power]:
+                self._held.remove(faint)  # It was handling noise, so it is no measure for what follows.
+                self._heard = [heard for heard in self._heard if heard[0] != faint[0].time_s]
             self._heard = [*self._heard[-1:], (tap.time_s, power)]
-            self._held = [*(held for held in self._held if held[1] >= FAINT * power), (tap, power)]
+            self._held.append((tap, power))
             if not self._patient or len(recent) == 2:  # The strikes before it have vouched for this one.
                 taps += self._release(math.inf)
         return taps
