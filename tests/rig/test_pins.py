@@ -129,6 +129,19 @@ def test_a_late_rise_does_not_shorten_the_pulse_and_a_late_fall_is_measured():
     assert (first, second) == (1, 0) and 8000 + 7000 <= (fell - rose) * 1e6 <= lasted_us
 
 
+@pytest.mark.parametrize("allowed", [True, False])
+def test_the_pulse_has_real_time_priority_where_it_may(monkeypatch, allowed):
+    def schedule(_thread, policy, _priority):
+        if not allowed:
+            raise PermissionError
+        steps.append({os.SCHED_FIFO: "ahead", os.sched_getscheduler(0): "as before"}[policy])
+
+    steps = []
+    monkeypatch.setattr(os, "sched_setscheduler", schedule)
+    native_pulse(WRITE(lambda _handle, _line, level: steps.append(level) or 0), 0, 17)(1000)
+    assert steps == (["ahead", 1, 0, "as before"] if allowed else [1, 0])
+
+
 @pytest.mark.parametrize(
     ("labels", "number"),
     [

@@ -15,7 +15,7 @@ import pytest
 from support.rigs import keep_reference
 from tapedge.errors import DataError
 from tapedge.inspection.log.database import Log
-from tapedge.rig import halt, system
+from tapedge.rig import halt, pulse, system
 
 UNIT = (Path(__file__).parents[2] / "edge/tapedge@.service").read_text()
 LOWER, FLASH, POWER_OFF = (
@@ -45,6 +45,7 @@ def test_systemd_accepts_the_unit(need, tmp_path):
     command = [need("systemd-analyze"), "verify", tmp_path / "tapedge@.service"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and "tapedge" not in result.stdout + result.stderr
+    assert f"LimitRTPRIO={pulse.REAL_TIME_PRIORITY}\n" in UNIT
     assert f"WatchdogSec={system.WATCHDOG_S}\n" in UNIT
     assert f"RestartPreventExitStatus={system.MISTAKE_STATUS} {system.SHUT_DOWN_STATUS}\n" in UNIT
 

@@ -5,7 +5,9 @@ schedule instead: under load they cut a late pulse short, and do not say so.
 """
 
 import ctypes
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 from tapedge.engine.compiler.loader import address_of, cached, load_function
 from tapedge.errors import RigError
 
+REAL_TIME_PRIORITY = 10  # The systemd unit allows this much.
 _MONOTONIC = 1  # CLOCK_MONOTONIC on Linux
 _ARGUMENTS = 3
 _RECORD_WORDS = 1 + _ARGUMENTS + 1  # a function's address, its arguments and its result
@@ -39,13 +42,25 @@ def native_pulse(write: Any, handle: int, line: int) -> Callable[[int], float]:
             ],
             np.int64,
         )
-        call_each(calls.ctypes.data, len(calls))
+        with _real_time():
+            call_each(calls.ctypes.data, len(calls))
         if status := calls[[1, 3], -1].astype(np.int32).min():
             raise RigError(f"Cannot switch the coil's pin, GPIO {line} (lgpio's error {status}).")
         seconds, nanoseconds = (times[1] - times[0]).tolist()
         return float(seconds * 1e6 + nanoseconds / 1e3)
 
     return pulse
+
+
+@contextmanager
+def _real_time() -> Iterator[None]:
+    """Where the user may, this thread runs ahead of all ordinary ones, so that it wakes on time."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            before = os.sched_getscheduler(0), os.sched_getparam(0)
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(REAL_TIME_PRIORITY))
+            stack.callback(os.sched_setscheduler, 0, *before)
+        yield
 
 
 def _compile() -> bytes:

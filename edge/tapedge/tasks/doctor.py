@@ -174,7 +174,8 @@ def _microphone(rig: Rig, judge: Judge, settings: Settings, taps: list[Tap]) -> 
     if delays_ms := [each.delay_s * 1000 for each in heard if each.delay_s is not None]:
         yield _delay(delays_ms, settings.strike.max_delay_ms)
     for misfire in sorted(objections - set(tapper.faults.values()))[:1]:
-        yield Finding("FAIL", "strike", misfire, "Stop other busy programs; the service runs ahead of them.")
+        fix = "Stop other busy programs, or allow real-time priority: `ulimit -r` should print 10."
+        yield Finding("FAIL", "strike", misfire, fix)
     for fault, cause in tapper.faults.items():
         yield Finding("FAIL", fault.name.lower(), cause, "Check the cable, and stop other busy programs.")
 
