@@ -51,6 +51,7 @@ ELSEWHERE = {
 NOT_RUN = {
     "tapedge_bench.engine.zoo_keras": "it needs TensorFlow",
     "tapedge_bench.instrument.arm64_image": "it needs root, and downloads Debian",
+    "tapedge_bench.instrument.pi_install": "it needs root, and downloads Debian",
 }
 
 
