@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from support.random_graphs import random_graph
+from support.random_graphs import ALL_KINDS, random_graph
 from tapedge.errors import SettingsError, UnsupportedError
 from tapedge.graph import form, interpreter
 from tapedge.graph.read import read_graph
@@ -63,13 +63,22 @@ def with_dense_layer(graph):
     return form.Graph(graph.input, (*graph.nodes, clip, last), last.output)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_graph_survives_the_way_to_pytorch_and_back(seed):
-    graph = with_dense_layer(random_graph(seed, int8=False)[0])
+    kinds = np.random.default_rng(seed).choice(ALL_KINDS, 1 + seed % 5).tolist()
+    graph = with_dense_layer(random_graph(seed, False, kinds)[0])
     inputs = np.random.default_rng(seed).standard_normal((4, graph.input.size), np.float32)
     expected, network = interpreter.run(graph, inputs), from_graph(graph, inputs)
     assert sqnr_db(expected, logits(network, inputs)) > 60
     assert sqnr_db(expected, interpreter.run(to_graph(network), inputs)) > 60
+
+
+def test_a_front_end_learns_nothing_when_its_network_is_read_back():
+    inputs = np.random.default_rng(0).standard_normal((4, 512), np.float32)
+    network = from_graph(to_graph(build_network("spectrogram", 2, 512).eval()), inputs)
+    filters = [weight for weight in network.body.parameters() if weight.ndim == 4]
+    assert {weight.shape[2:] for weight in filters if weight.requires_grad} == {(3, 3)}
+    assert not all(weight.requires_grad for weight in filters)
 
 
 def test_a_graph_with_no_dense_layer_is_refused():

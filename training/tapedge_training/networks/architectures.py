@@ -1,4 +1,4 @@
-"""The coin-tap paper's four networks, for any window length.
+"""The coin-tap paper's four networks and a spectrogram CNN, for any window length.
 
 Layers see (batch, channels, 1, length), since only 2-D layers have PyTorch's faster channels-last kernels.
 """
@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from tapedge.errors import SettingsError
 from tapedge_training.networks.dense_block import DenseBlock
+from tapedge_training.networks.spectrogram import spectrogram_layers
 
 STAGES = ((31, 8), (15, 16), (7, 32), (7, 64), (3, 64), (3, 64), (3, 64))
 """(width, output channels) of the plain CNN's and the ResNet's convolutions."""
@@ -63,7 +64,7 @@ def _activate(channels: int) -> list[nn.Module]:
     return [nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
 
 
-def _densenet() -> list[nn.Module]:
+def _densenet(_window: int) -> list[nn.Module]:
     layers = [_conv(1, 6, 31), _halve(), *_activate(6), _conv(6, 12, 13), _halve()]
     channels = 12
     for depth in (6, 10, 12):
@@ -74,14 +75,14 @@ def _densenet() -> list[nn.Module]:
     return [*layers, DenseBlock(channels, 8, pool=None)]
 
 
-def _plain() -> list[nn.Module]:
+def _plain(_window: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for (_, inputs), (width, outputs) in pairwise([(0, 1), *STAGES]):
         layers += [_conv(inputs, outputs, width), _halve(), *_activate(outputs)]
     return [*layers, nn.AdaptiveAvgPool2d(1)]
 
 
-def _resnet() -> list[nn.Module]:
+def _resnet(_window: int) -> list[nn.Module]:
     stages = [
         [*_activate(inputs), _conv(inputs, outputs, width), _halve()]
         for (_, inputs), (width, outputs) in pairwise(STAGES)
@@ -90,7 +91,7 @@ def _resnet() -> list[nn.Module]:
     return [_conv(1, 8, 31), _halve(), *pairs, nn.AdaptiveAvgPool2d(1), *_activate(64)]
 
 
-def _ticnn() -> list[nn.Module]:
+def _ticnn(_window: int) -> list[nn.Module]:
     convolutions = [
         nn.Conv2d(1, 16, (1, 64), stride=(1, 8), padding=(0, 31), bias=False),
         *(_conv(inputs, outputs, 3) for inputs, outputs in pairwise((16, 32, 64, 64, 64))),
@@ -100,13 +101,14 @@ def _ticnn() -> list[nn.Module]:
     return [*(layer for stage in stages for layer in stage), nn.Flatten(), nn.LazyLinear(100), nn.ReLU()]
 
 
-ARCHITECTURES: dict[str, tuple[Callable[[], list[nn.Module]], int]] = {
+ARCHITECTURES: dict[str, tuple[Callable[[int], list[nn.Module]], int]] = {
     "ticnn": (_ticnn, 1018),
+    "spectrogram": (spectrogram_layers, 128),
     "plain": (_plain, 128),
     "resnet": (_resnet, 128),
     "densenet": (_densenet, 108),
 }
-"""Each network's layers, and the shortest window that its pools allow. The cheapest to run comes first."""
+"""Each network's layers for a window, and the shortest window that it takes. The cheapest comes first."""
 
 
 def build_network(arch: str, classes: int, window: int = 2048) -> Network:
@@ -116,10 +118,10 @@ def build_network(arch: str, classes: int, window: int = 2048) -> Network:
         raise SettingsError(
             f"The {arch} network needs a window of at least {shortest} samples, not {window}."
         )
-    body = nn.Sequential(*layers())
+    body = nn.Sequential(*layers(window))
     with torch.no_grad():
-        # One filter starts as a low-pass: from random ones alone, a network can stay deaf to low notes.
-        low = next(body.parameters())[0]
-        low[:] = torch.hann_window(low.numel() + 1)[1:] / 4
+        if isinstance(first := body[0], nn.Conv2d):
+            # One filter starts as a low-pass: from random ones alone, a network can stay deaf to low notes.
+            first.weight[0] = torch.hann_window(first.weight[0].numel() + 1)[1:] / 4
         features = body.eval()(torch.zeros(1, 1, 1, window)).numel()
     return Network(body.train(), nn.Linear(features, classes), window)

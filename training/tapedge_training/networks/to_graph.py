@@ -11,7 +11,7 @@ from tapedge.graph import form
 from tapedge.graph.form import Graph, Node, Tensor, Window
 from tapedge_training.networks.architectures import Network, Residual
 from tapedge_training.networks.dense_block import DenseBlock
-from tapedge_training.networks.from_graph import Filter, Fixed, Norm, Wired
+from tapedge_training.networks.operators import Filter, Fixed, Norm, Wired
 
 
 def to_graph(network: Network) -> Graph:
@@ -27,7 +27,7 @@ def _floats(values: torch.Tensor) -> Floats:
 
 
 def _conv(layer: nn.Conv2d | nn.Linear, window: Window) -> form.Conv:
-    weights = _floats(layer.weight).reshape(len(layer.weight), -1, window.width)
+    weights = _floats(layer.weight).reshape(len(layer.weight), -1, window.taps)
     bias = np.zeros(len(weights), np.float32) if layer.bias is None else _floats(layer.bias)
     return form.Conv(weights, bias, window)
 
