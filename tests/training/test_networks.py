@@ -57,7 +57,7 @@ def test_a_window_too_short_is_refused():
 
 def with_dense_layer(graph):
     weights = np.random.default_rng(0).standard_normal((3, *graph.output.shape), np.float32)
-    dense = form.Conv(weights, np.zeros(3, np.float32), form.Window(graph.output.length))
+    dense = form.Conv(weights, np.full(3, 1e-3, np.float32), form.Window(graph.output.length))
     clip = form.apply(form.Affine.of(graph.output.channels, low=-9), [graph.output], "clip")
     last = form.apply(dense, [clip.output], "dense")
     return form.Graph(graph.input, (*graph.nodes, clip, last), last.output)
