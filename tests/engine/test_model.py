@@ -73,8 +73,13 @@ def test_auto_falls_back_and_info_says_why(cli):
     assert (model.backend, model.ends_in_softmax) == ("litert", True)
     assert model.logits(inputs_for(model)[0]).sum() == pytest.approx(1, abs=0.02)
     code, out, _ = cli("info", path)
-    assert code == 0 and "litert: native does not cover it" in out and "SUB" in out and "calibrate" in out
-    with pytest.raises(UnsupportedError, match="SUB"):
+    assert (
+        code == 0
+        and "litert: native does not cover it" in out
+        and "BATCH_MATMUL" in out
+        and "calibrate" in out
+    )
+    with pytest.raises(UnsupportedError, match="BATCH_MATMUL"):
         load_model(path, "native")
 
 
@@ -83,7 +88,7 @@ def test_a_recurrent_layer_starts_each_tap_afresh(tmp_path):
     x, state, y = (file.value(name, (1, 2), None) for name in ("x", "state", "y"))
     mix, bias = file.constant(np.eye(2, dtype="f")), file.constant(np.zeros(2, "f"))
     file.operator("RNN", 1, [x.index, mix, mix, bias, state.index], y, schema.RNNOptionsT())
-    parsed = schema.ModelT.InitFromPackedBuf(file.finish(x, y), 0)
+    parsed = schema.ModelT.InitFromPackedBuf(file.finish(x, {"y": y}), 0)
     parsed.subgraphs[0].tensors[state.index].isVariable = True
     (tmp_path / "m.tflite").write_bytes(pack(parsed))
     model = load_model(tmp_path / "m.tflite")
@@ -98,13 +103,14 @@ def test_info_shows_the_card_as_plain_text(cli, tmp_path):
     assert "sound, [red]void" in out and "\x1b" not in out
 
 
-@pytest.mark.parametrize(("name", "backend"), [("ad01_int8", "native"), ("kws_ref_model", "litert")])
-def test_mlperf_tiny_gives_literts_answers(shared, name, backend):
+@pytest.mark.parametrize(("name", "tolerance"), [("ad01_int8", 1e-4), ("kws_ref_model", 0.05)])
+def test_mlperf_tiny_gives_literts_answers(shared, name, tolerance):
+    """LiteRT rounds the keyword model's probabilities, and one step of a logit moves them by up to 0.04."""
     model = load_model(shared / "models" / "mlperf-tiny" / f"{name}.tflite")
     inputs = inputs_for(model, 50) * 15 - 20
-    assert model.backend == backend
+    assert model.backend == "native"
     np.testing.assert_allclose(
-        [model.logits(x) for x in inputs], stock_outputs(model.content, inputs), atol=1e-4
+        [model.logits(x) for x in inputs], stock_outputs(model.content, inputs), atol=tolerance
     )
 
 

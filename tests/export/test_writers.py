@@ -49,7 +49,7 @@ def test_each_operator_runs_in_the_stock_runtimes_and_reads_back(kind, int8):
         assert_close(graph, without_xnnpack(tflite, inputs), expected)
         for content in (tflite, qdq):
             assert_close(graph, stock_outputs(content, inputs), expected)
-            assert kind in MORE_KINDS.split() or read_graph(content).output.size == graph.output.size
+            assert read_graph(content).output.size == graph.output.size
 
 
 def test_each_operator_runs_in_tflite_runtime(tmp_path):

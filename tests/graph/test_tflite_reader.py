@@ -37,7 +37,7 @@ def single(kind, constants, options, shape, quant):
     file = FileBuilder()
     x, y = file.value("x", SHAPE, BEFORE), file.value("y", shape, quant)
     file.operator(kind, 1, [x.index, *(file.constant(*c) if c else x.index for c in constants)], y, options)
-    return file.finish(x, y)
+    return file.finish(x, {"y": y})
 
 
 PER_CHANNEL = RNG.integers(-128, 128, 4, np.int8), np.array([0.01]), 30
@@ -74,6 +74,14 @@ POOL = schema.Pool2DOptionsT(SAME, 2, 1, 4, 1)
             schema.DepthwiseConv2DOptionsT(SAME, 1, 1, 1, RELU),
             SHAPE,
             AFTER,
+        ),
+        ("CONV_2D", biased(weights(5, 3, 3, 4)), schema.Conv2DOptionsT(SAME, 1, 1), (1, 1, 11, 5), AFTER),
+        (
+            "MIRROR_PAD",
+            [ints((0, 0), (0, 0), (2, 1), (1, 0))],
+            schema.MirrorPadOptionsT(1),
+            (1, 1, 14, 5),
+            BEFORE,
         ),
         ("FULLY_CONNECTED", biased(weights(5, 44)), schema.FullyConnectedOptionsT(), (1, 5), AFTER),
         ("FULLY_CONNECTED", biased(weights(5, 4)), schema.FullyConnectedOptionsT(RELU), (11, 5), AFTER),
@@ -124,11 +132,10 @@ def test_int8_operators_are_integer_and_within_a_step(operator):
 @pytest.mark.parametrize(
     "operator",
     [
-        ("EXP", [], None, SHAPE, AFTER),
+        ("SIN", [], None, SHAPE, AFTER),
         ("ADD", [None], schema.AddOptionsT(schema.ActivationFunctionType.TANH), SHAPE, AFTER),
         ("AVERAGE_POOL_2D", [], POOL, (1, 1, 6, 4), AFTER),
         ("FULLY_CONNECTED", [(*weights(5, 44)[:2], 9)], schema.FullyConnectedOptionsT(), (1, 5), AFTER),
-        ("CONV_2D", biased(weights(5, 3, 3, 4)), schema.Conv2DOptionsT(SAME, 1, 1), (1, 1, 11, 5), AFTER),
         (
             "PADV2",
             [ints((0, 0), (0, 0), (1, 1), (0, 0)), (np.array([-128], np.int8), np.array([0.02]), -7)],

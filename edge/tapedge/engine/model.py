@@ -68,7 +68,7 @@ def _native(path: Path, content: bytes, reason: str) -> Model:
     from tapedge.engine.native import load_program
 
     program = load_program(sha256(content).digest(), lambda: read_graph(content))
-    sizes = prod(program.input_shape), prod(program.output_shape)
+    sizes = prod(program.input_shape), program.output_size
     return Model(path, content, "native", reason, program.run, *sizes, program.ends_in_softmax)
 
 

@@ -46,7 +46,6 @@ class Program:
         ends = pairwise(accumulate(binary.output_sizes.values(), initial=0))
         self.places = {name: slice(*both) for name, both in zip(binary.output_sizes, ends, strict=True)}
         # That of the first output, which is a model's scores.
-        self.output_shape = next(iter(binary.output_sizes.values())), 1
         self.ends_in_softmax = binary.ends_in_softmax
         self._allocate = allocate
         self._function = load_function(binary.code, pointers=2, integers=2)

@@ -56,8 +56,9 @@ def gated(x):
     return layers.Dense(1, "sigmoid")(x)
 
 
-def layer_norm(x):
-    x = layers.LayerNormalization()(conv(4, 3)(x))
+def attention(x):
+    x = conv(4, 3)(x)
+    x = layers.Dot(1)([x, x])
     return layers.Dense(3, "softmax")(layers.GlobalAveragePooling1D()(x))
 
 
@@ -77,4 +78,4 @@ save("flatten-uint8-ends", flatten, True, inference_input_type=tf.uint8, inferen
 save("dilated-int8-ends", dilated, True, inference_input_type=tf.int8, inference_output_type=tf.int8)
 half = tf.lite.TargetSpec(supported_types=[tf.float16])
 save("dilated-float16", dilated, optimizations=[tf.lite.Optimize.DEFAULT], target_spec=half)
-save("uncovered", layer_norm, True, inference_input_type=tf.int8, inference_output_type=tf.uint8)
+save("uncovered", attention, True, inference_input_type=tf.int8, inference_output_type=tf.uint8)

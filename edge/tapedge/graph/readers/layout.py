@@ -1,13 +1,14 @@
-"""Tracks how a file's N-dimensional tensors lie over the graph form's (channels, length) ones.
+"""Lays a file's N-dimensional tensors over the graph form's (channels, length) ones.
 
-Reshapes and transposes only change that record. A node is added when a layer needs the values in another
+Reshapes and transposes only change a `View`. A node is added when a layer needs the values in another
 order, so the reshapes that converters put round every convolution cost nothing.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from math import prod
+from typing import Literal
 
 import numpy as np
 
@@ -16,67 +17,7 @@ from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form
 from tapedge.graph.draft import Draft
 from tapedge.graph.form import Op, Quant, Tensor
-
-Dims = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class View:
-    """A computed tensor of the file. Flat, it is `tensor` channel by channel, or else sample by sample.
-
-    `block` is above 1 while time is dealt out over a batch of that size, as TensorFlow writes a dilation.
-    """
-
-    tensor: Tensor
-    shape: Dims
-    channels_last: bool = False
-    block: int = 1
-
-
-@dataclass(frozen=True, eq=False)
-class Stepped:
-    """A dequantised constant, with the scale of each of its values."""
-
-    values: Array
-    steps: Array
-
-    @property
-    def shape(self) -> Dims:
-        return tuple(self.values.shape)
-
-
-Value = View | Stepped | Array
-
-
-def constant(value: Value | None) -> Array:
-    if value is None:
-        raise ModelError("an input is missing")
-    if isinstance(value, View):
-        raise UnsupportedError("it is given a computed tensor where only a constant is covered")
-    return value.values if isinstance(value, Stepped) else value
-
-
-def integers(value: Value | Sequence[int] | None) -> list[int]:
-    """A shape, or a list of axes or positions."""
-    values = np.asarray(value) if isinstance(value, Sequence) else constant(value)
-    if values.size > 64:
-        raise ModelError(f"expected a number for each axis, found {values.size}")
-    return [int(number) for number in values.ravel()]
-
-
-def computed(value: Value | None) -> View:
-    if not isinstance(value, View):
-        raise UnsupportedError("it is given a constant where only a computed tensor is covered")
-    return value
-
-
-def dequantised(stored: Array, scales: Array, zero_points: Array, axis: int) -> Stepped:
-    """`scales` and `zero_points` are single or run along `axis`."""
-    along = [1] * stored.ndim
-    if scales.size > 1:
-        along[axis] = -1
-    steps = np.broadcast_to(scales.astype(np.float32).reshape(along), stored.shape)
-    return Stepped((stored.astype(np.float32) - zero_points.astype(np.float32).reshape(along)) * steps, steps)
+from tapedge.graph.readers.values import Dims, Stepped, Value, View, computed, constant, merged, resized
 
 
 def _ghost(shape: Sequence[int]) -> Array:
@@ -84,61 +25,73 @@ def _ghost(shape: Sequence[int]) -> Array:
     return np.broadcast_to(False, shape)
 
 
+def _likely_channels(shape: Dims, channels_last: bool) -> int:
+    """The input's channel axis. A wrong guess costs a transpose, not the answer."""
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    if len(shape) == 4 and len(long) == 2:
+        return 3 if channels_last else 1
+    return min(long[0], long[-1], key=shape.__getitem__) if len(long) > 1 else -1
+
+
 class Layout:
     """The operators that only move values. Those that a shape calculation uses take constants too."""
 
-    def __init__(self, shape: Dims, quant: Quant | None) -> None:
+    def __init__(self, shape: Dims, quant: Quant | None, channels_last: bool) -> None:
         self.name = "input"
         """What the next tensors are called."""
-        columns = ([size for size in shape if size > 1] or [1])[-1]
-        rows = prod(shape) // columns
-        self.draft = Draft(Tensor(self.name, rows, columns))
-        # The longer axis is nearly always time. A wrong guess costs a transpose, not the answer.
-        tensor = self._flip(self.draft.input) if rows > columns else self.draft.input
-        if quant:
-            tensor = self.add(form.Affine.of(tensor.channels), [tensor], quant)
-        self.input = View(tensor, shape, rows > columns)
+        size, axis = prod(shape), _likely_channels(shape, channels_last)
+        channels = shape[axis] if axis >= 0 else 1
+        last = channels > 1 and prod(shape[:axis]) > 1
+        self.draft = Draft(Tensor(self.name, *(channels, size // channels)[:: -1 if last else 1]))
+        x = View.laid(self.draft.input, shape)
+        if last:
+            order = [axis, *(other for other in range(len(shape)) if other != axis)]
+            x = View.laid(self.arranged(x, order, 1), shape, order)
+        self.input = replace(x, tensor=self.draft.convert(x.tensor, quant)) if quant else x
 
     def add(self, op: Op, inputs: Sequence[Tensor], quant: Quant | None = None) -> Tensor:
         return self.draft.add(op, inputs, self.name, quant)
 
-    def arranged(self, x: View, channels: int, channels_last: bool) -> Tensor:
-        """The values as a tensor of `channels`, which are the first or the last of the view's axes."""
-        shape = channels, x.tensor.size // channels
-        tensor = x.tensor
-        if tensor.shape == shape and (x.channels_last == channels_last or 1 in shape):
-            return tensor
-        if x.channels_last:
-            tensor = self._flip(tensor)
-        tensor = self.add(form.Reshape(*(shape[::-1] if channels_last else shape)), [tensor])
-        return self._flip(tensor) if channels_last else tensor
+    def arranged(self, x: View, order: Sequence[int], channel_axes: int) -> Tensor:
+        """A tensor with the axes of `x` in `order`, of which the first `channel_axes` are its channels."""
+        return self.shaped(self.flat(computed(self.transpose(x, order))), x.size_of(order[:channel_axes]))
 
-    def along(self, x: View, axis: int, as_channels: bool | None = None) -> tuple[Tensor, bool, bool]:
-        """A tensor in which `axis` is the channels or the time (left open: whichever it is already).
+    def shaped(self, tensor: Tensor, channels: int) -> Tensor:
+        same = tensor.channels == channels
+        return tensor if same else self.add(form.Reshape(channels, tensor.size // channels), [tensor])
 
-        Also gives whether its channels come last, and whether they are `axis`.
+    def flat(self, x: View) -> Tensor:
+        """A tensor of any shape whose values are in the file's order."""
+        tensor, runs, size = x.tensor, x.runs, x.tensor.size
+        if runs and (inner := runs[-1][1]) > 1:
+            tensor = self.add(form.Transpose(), [self.shaped(tensor, size // inner)])
+            runs = merged((n, step // inner if step >= inner else step * size // inner) for n, step in runs)
+        if len(runs) > 1:
+            *outer, (length, _) = runs
+            self.draft.spend(size // length)
+            rows = sum(np.ix_(*(np.arange(count) * (stride // length) for count, stride in outer)))
+            tensor = self.add(form.Take(np.ravel(rows)), [self.shaped(tensor, size // length)])
+        return tensor
+
+    def _along(self, x: View, axis: int) -> tuple[list[int], int, int]:
+        """How to work along `axis` with the least moving: (order, channel axes, values after the axis).
+
+        The axis is then either all of the channels or the outermost part of time.
         """
-        outer, size = prod(x.shape[:axis]), x.shape[axis]
-        inner = x.tensor.size // outer // size
-        if outer > 1 and inner > 1:
-            raise UnsupportedError(f"it works on the middle axis of {x.shape}, so the network is not 1-D")
-        last = outer > 1
-        if as_channels is None:
-            lies_as_channels = x.tensor.channels == size and (x.channels_last == last or 1 in x.tensor.shape)
-            as_channels = lies_as_channels or x.tensor.length != size
-        channels_last = last == as_channels
-        channels = size if as_channels else outer * inner
-        return self.arranged(x, channels, channels_last), channels_last, as_channels
+        order, (channels, length) = x.order, x.tensor.shape
+        if x.shape[axis] == 1:
+            order.remove(axis)
+            order.insert(len(order) if length == 1 < channels else 0, axis)
+        at = order.index(axis)
+        as_channels = x.size_of(order[:at]) == 1 and (channels > 1 or x.shape[axis] == 1)
+        return order, at + as_channels, 0 if as_channels else x.size_of(order[at + 1 :])
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if isinstance(x, Stepped):
             return Stepped(x.values.reshape(shape), x.steps.reshape(shape))
         if not isinstance(x, View):
             return x.reshape(shape)
-        new = _ghost(x.shape).reshape(shape).shape
-        if x.block > 1 and (new[0], new[-1]) != (x.shape[0], x.shape[-1]):
-            raise UnsupportedError("it reshapes a batch")
-        return replace(x, shape=new)
+        return replace(x, shape=_ghost(x.shape).reshape(shape).shape)
 
     def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
         return self.reshape(x, _ghost(x.shape).squeeze(tuple(axes) or None).shape)
@@ -152,47 +105,64 @@ class Layout:
         if not isinstance(x, View):
             return x.transpose(order)
         shape = _ghost(x.shape).transpose(order).shape
-        moved = [axis % len(shape) for axis in order if x.shape[axis] > 1]
-        if moved == sorted(moved):
-            return replace(x, shape=shape)
-        cut = moved.index(min(moved))
-        if moved[cut:] + moved[:cut] != sorted(moved):
-            raise UnsupportedError("it shuffles three axes")
-        rows = prod(x.shape[axis] for axis in moved[cut:])
-        if x.channels_last and x.tensor.length == rows:
-            return View(x.tensor, shape, False)
-        return View(self.arranged(x, rows, False), shape, True)
+        runs = x.runs_by_axis()
+        if runs is None:
+            moved = [axis % len(shape) for axis in order if x.shape[axis] > 1]
+            if moved == sorted(moved):
+                return replace(x, shape=shape)
+            return self.transpose(View.laid(self.flat(x), x.shape), order)
+        return View(x.tensor, shape, merged(run for axis in order for run in runs[axis]))
+
+    def swap(self, x: Value, first: int = -2, second: int = -1) -> Value:
+        order = list(range(len(x.shape)))
+        order[first], order[second] = order[second], order[first]
+        return self.transpose(x, order)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not any(isinstance(part, View) for part in parts):
             self.draft.spend(sum(prod(part.shape) for part in parts))
             return np.concatenate([constant(part) for part in parts], axis)
-        views = [computed(part) for part in parts]
-        if len({resized(x.shape, axis, 0) for x in views}) > 1:
+        if len({resized(x.shape, axis, 0) for x in parts}) > 1:
             raise ModelError("its inputs do not line up")
+        axis = range(len(parts[0].shape))[axis]
+        views = [self._as_view(part) for part in parts if part.shape[axis]]
         if len({x.tensor.quant for x in views}) > 1:
             raise UnsupportedError("it joins integers of different scales")
-        _, last, as_channels = self.along(max(views, key=lambda x: x.shape[axis]), axis)
-        joined = self.add(
-            form.Concat(int(not as_channels)), [self.along(x, axis, as_channels)[0] for x in views]
-        )
-        return View(joined, resized(views[0].shape, axis, sum(x.shape[axis] for x in views)), last)
+        widest = max((x for x in parts if isinstance(x, View)), key=lambda x: x.shape[axis])
+        order, cut, inner = self._along(widest, axis)
+        joined = self.add(form.Concat(int(inner > 0)), [self.arranged(x, order, cut) for x in views])
+        return View.laid(joined, resized(widest.shape, axis, sum(x.shape[axis] for x in views)), order)
+
+    def _as_view(self, x: Value) -> View:
+        """A constant is made from padding, so that it does not depend on the input's values."""
+        if isinstance(x, View):
+            return x
+        values = constant(x).ravel()
+        one = self.add(form.Slice(range(1), range(1)), [self.draft.input])
+        padded = self.add(form.Pad(channels=(values.size, 0)), [one])
+        zeros = self.add(form.Slice(range(values.size), range(1)), [padded])
+        return View.laid(self.add(form.Affine.of(values.size, shift=values), [zeros]), x.shape)
 
     def slice(self, x: Value, axis: int, part: slice) -> Value:
-        kept = range(x.shape[axis])[part]
         if not isinstance(x, View):
             return constant(x).swapaxes(axis, 0)[part].swapaxes(0, axis)
+        axis = range(len(x.shape))[axis]
+        kept = range(x.shape[axis])[part]
         if kept == range(x.shape[axis]):
             return x
-        if not kept or kept.step < 0:
-            raise UnsupportedError("it keeps nothing, or runs backwards")
-        tensor, last, as_channels = self.along(x, axis)
-        op = (
-            form.Slice(kept, range(tensor.length))
-            if as_channels
-            else form.Slice(range(tensor.channels), kept)
-        )
-        return View(self.add(op, [tensor]), resized(x.shape, axis, len(kept)), last)
+        if not kept:
+            return np.zeros(resized(x.shape, axis, 0), np.float32)
+        order, cut, inner = self._along(x, axis)
+        if len(kept) == 1:
+            kept = range(kept[0], kept[0] + 1)
+        if kept.step < 0 or (kept.step > 1 and inner > 1):
+            return self._take(x, axis, np.arange(kept.start, kept.stop, kept.step))
+        tensor = self.arranged(x, order, cut)
+        if inner:
+            op = form.Slice(range(tensor.channels), range(kept[0] * inner, (kept[-1] + 1) * inner, kept.step))
+        else:
+            op = form.Slice(kept, range(tensor.length))
+        return View.laid(self.add(op, [tensor]), resized(x.shape, axis, len(kept)), order)
 
     def split(self, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
         """A size of -1 takes what the others leave."""
@@ -205,28 +175,48 @@ class Layout:
         if not isinstance(x, View):
             self.draft.spend(indices.size * prod(x.shape))
             return np.asarray(constant(x).take(indices, axis))
-        if indices.size != 1:
-            raise UnsupportedError("it picks more than one position")
-        start = range(x.shape[axis])[indices.item()]
-        shape = x.shape[:axis] + indices.shape + x.shape[axis:][1:]
-        return self.reshape(self.slice(x, axis, slice(start, start + 1)), shape)
+        axis = range(len(x.shape))[axis]
+        if indices.size == 1:
+            start = range(x.shape[axis])[indices.item()]
+            y = self.slice(x, axis, slice(start, start + 1))
+        else:
+            y = self._take(x, axis, np.where(indices < 0, indices + x.shape[axis], indices).ravel())
+        return self.reshape(y, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
-    def pad(self, x: View, axis: int, before: int, after: int) -> View:
-        """With zeros; an amount below zero crops."""
+    def _take(self, x: View, axis: int, indices: Array) -> View:
+        order, cut, inner = self._along(x, axis)
+        self.draft.spend(8 * len(indices) * inner)
+        spread = (indices[:, None] * inner + np.arange(inner)).ravel() if inner else indices
+        taken = self.add(form.Take(spread, int(inner > 0)), [self.arranged(x, order, cut)])
+        return View.laid(taken, resized(x.shape, axis, len(indices)), order)
+
+    def broadcast(self, x: View, shape: Dims) -> View:
+        """With as many axes as `shape`, and those of one repeated to fit it."""
+        x = replace(x, shape=(1,) * (len(shape) - len(x.shape)) + x.shape)
+        for axis, size in enumerate(shape):
+            if x.shape[axis] < size:
+                self.draft.spend(8 * size)
+                x = self._take(x, axis, np.zeros(size, int))
+        return x
+
+    def pad(
+        self,
+        x: View,
+        axis: int,
+        before: int,
+        after: int,
+        mode: Literal["constant", "reflect", "symmetric", "edge", "wrap"] = "constant",
+    ) -> View:
+        """A constant is zeros, and an amount below zero crops."""
+        axis = range(len(x.shape))[axis]
         x = computed(self.slice(x, axis, slice(max(-before, 0), min(after, 0) or None)))
-        amounts = max(before, 0), max(after, 0)
-        if not any(amounts):
+        before, after = max(before, 0), max(after, 0)
+        if not before + after:
             return x
-        tensor, last, as_channels = self.along(x, axis)
-        padded = self.add(form.Pad(channels=amounts) if as_channels else form.Pad(time=amounts), [tensor])
-        return View(padded, resized(x.shape, axis, x.shape[axis] + sum(amounts)), last)
-
-    def _flip(self, tensor: Tensor) -> Tensor:
-        flat = 1 in tensor.shape
-        return self.add(form.Reshape(tensor.length, tensor.channels) if flat else form.Transpose(), [tensor])
-
-
-def resized(shape: Dims, axis: int, size: int) -> Dims:
-    sizes = list(shape)
-    sizes[axis] = size
-    return tuple(sizes)
+        if mode != "constant":
+            self.draft.spend(8 * (before + x.shape[axis] + after))
+            return self._take(x, axis, np.pad(np.arange(x.shape[axis]), (before, after), mode))
+        order, cut, inner = self._along(x, axis)
+        op = form.Pad(time=(before * inner, after * inner)) if inner else form.Pad(channels=(before, after))
+        padded = self.add(op, [self.arranged(x, order, cut)])
+        return View.laid(padded, resized(x.shape, axis, before + x.shape[axis] + after), order)

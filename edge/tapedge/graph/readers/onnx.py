@@ -2,26 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from math import inf, prod
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
-from tapedge.graph.form import Curve
+from tapedge.graph.form import Curve, FunctionKind
 from tapedge.graph.formats.listing import Operator
 from tapedge.graph.formats.onnx import OUTPUT_SCALE_AT, parse
-from tapedge.graph.readers.layers import Arithmetic, Padding, Sliding, quant_of
-from tapedge.graph.readers.layout import Value, View, computed, constant, dequantised, integers
+from tapedge.graph.readers import onnx_sequences
+from tapedge.graph.readers.elementwise import Arithmetic, quant_of
+from tapedge.graph.readers.layers import Padding, Reduction, Sliding
 from tapedge.graph.readers.translate import Translator, first
+from tapedge.graph.readers.values import Value, View, computed, constant, dequantised, integers
 
 OLDEST_OPSET = 7
 
 Options = Mapping[str, Any]
 
 _ARITHMETIC: dict[str, Arithmetic] = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
-_REDUCTIONS: dict[str, Literal["mean", "max", "sum"]] = {
+_REDUCTIONS: dict[str, Reduction] = {
+    "ReduceMin": "min",
+    "ReduceL2": "sum",
+    "ReduceSumSquare": "sum",
     "ReduceMean": "mean",
     "ReduceMax": "max",
     "ReduceSum": "sum",
@@ -35,9 +40,14 @@ _CURVES = {
     "Sigmoid": Curve("sigmoid"),
     "Tanh": Curve("tanh"),
 }
+_FUNCTIONS: dict[str, FunctionKind] = {"Exp": "exp", "Log": "log", "Reciprocal": "reciprocal", "Sqrt": "sqrt"}
 _OF_CONSTANTS = {
-    "Sqrt": np.sqrt,
-    "Reciprocal": np.reciprocal,
+    "Cos": np.cos,
+    "Sin": np.sin,
+    "Mod": np.mod,
+    "Not": np.logical_not,
+    "Less": np.less,
+    "Greater": np.greater,
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Equal": np.equal,
@@ -50,7 +60,7 @@ class OnnxReader(Translator):
         listing = parse(content)
         if listing.opset < OLDEST_OPSET:
             raise UnsupportedError(f"its opset {listing.opset} is older than {OLDEST_OPSET}")
-        super().__init__(listing)
+        super().__init__(listing, channels_last=False)
         self.opset = listing.opset
         self.zero_based = {self.net.input.tensor.quant} if listing.input.zero_point == 0 else set()
         """The scales whose zero point, signed or unsigned, is 0 in the file and so may be left out."""
@@ -61,6 +71,10 @@ class OnnxReader(Translator):
             raise UnsupportedError("it is blocked, has its channels last, or is in training mode")
         if kind == "Split":
             return self._split(inputs, options, len(operator.outputs))
+        if kind in ("GRU", "LSTM"):
+            return onnx_sequences.recurrent(self.net, kind, inputs, options)
+        if kind in ("STFT", "DFT"):
+            return [onnx_sequences.fourier(self.net, kind, inputs, options, self.opset)]
         if kind in OUTPUT_SCALE_AT and kind != "QuantizeLinear":
             return [self._qlinear(kind, first(max(len(inputs), 9), inputs), options)]
         return [self._compute(kind, inputs, options)]
@@ -77,11 +91,11 @@ class OnnxReader(Translator):
                 if x.shape[1] != second.shape[1] * options.get("group", 1):
                     raise ModelError(f"its weights {second.shape} do not fit an input of {x.shape}")
                 return net.conv(computed(x), second, third, _sliding(second.shape[2:], options))
-            case "Gemm" | "MatMul":
-                rows = net.transpose(x, (1, 0)) if options.get("transA") else x
-                y = net.dense(
-                    computed(rows), second if options.get("transB") else net.transpose(second, (1, 0)), None
-                )
+            case "MatMul":
+                return net.matmul(x, second)
+            case "Gemm":
+                rows = net.swap(x) if options.get("transA") else x
+                y = computed(net.matmul(rows, net.swap(second) if options.get("transB") else second))
                 shift = 0.0 if third is None else constant(third) * options.get("beta", 1.0)
                 return net.affine(y, options.get("alpha", 1.0), shift)
             case "MaxPool" | "AveragePool":
@@ -91,11 +105,21 @@ class OnnxReader(Translator):
                 )
             case "GlobalAveragePool" | "GlobalMaxPool":
                 return net.reduce(computed(x), range(2, len(x.shape)), True, _REDUCTIONS[kind])
-            case "ReduceMean" | "ReduceMax" | "ReduceSum":
+            case _ if kind in _REDUCTIONS:
                 axes = _listed(second, options, "axes")
                 if not axes and not options.get("noop_with_empty_axes"):
                     axes = list(range(len(x.shape)))
-                return net.reduce(computed(x), axes, bool(options.get("keepdims", 1)), _REDUCTIONS[kind])
+                x = net.square(x) if kind in ("ReduceL2", "ReduceSumSquare") else x
+                y = net.reduce(computed(x), axes, bool(options.get("keepdims", 1)), _REDUCTIONS[kind])
+                return net.function(y, "sqrt") if kind == "ReduceL2" else y
+            case "LayerNormalization" | "InstanceNormalization":
+                axes = list(range(len(x.shape)))
+                spatial = axes[options.get("axis", -1) if kind == "LayerNormalization" else 2 :]
+                y = net.standardise(computed(x), spatial, options.get("epsilon", 1e-5))
+                gain, bias = constant(second), np.zeros(1) if third is None else constant(third)
+                if kind == "InstanceNormalization":
+                    gain, bias = (part.reshape(-1, *[1] * len(spatial)) for part in (gain, bias))
+                return net.affine(y, gain, bias)
             case "BatchNormalization":
                 along = (-1, *[1] * (len(x.shape) - 2))
                 gain, bias, mean, variance = (
@@ -137,7 +161,9 @@ class OnnxReader(Translator):
                 rough = options.get("approximate") == "tanh"
                 return net.curve(computed(x), Curve("gelu_tanh" if rough else "gelu"))
             case _ if kind in _CURVES:
-                return net.curve(computed(x), _CURVES[kind])
+                return net.curve(x, _CURVES[kind])
+            case _ if kind in _FUNCTIONS:
+                return net.function(x, _FUNCTIONS[kind])
             case "Softmax" | "LogSoftmax":
                 log = kind == "LogSoftmax"
                 if options.get("opset", self.opset) >= 13:
@@ -190,6 +216,12 @@ class OnnxReader(Translator):
                 return np.array(x.shape[options.get("start") : options.get("end")], np.int64)
             case "ConstantOfShape":
                 return self._spread(options.get("value", np.zeros(1, np.float32)).reshape(()), integers(x))
+            case "Expand" if isinstance(x, View):
+                return net.broadcast(x, np.broadcast_shapes(x.shape, tuple(integers(second))))
+            case "Range":
+                start, stop, step = (constant(part).item() for part in inputs)
+                net.draft.spend(8 * abs(int((stop - start) / step)))
+                return np.arange(start, stop, step, constant(x).dtype)
             case "Expand":
                 return self._spread(constant(x), integers(second))
             case "ReduceProd" if len(x.shape) == 1 and second is None:
@@ -213,15 +245,16 @@ class OnnxReader(Translator):
         self, x: View, amounts: list[int], fill: Value | None, axes: Value | None, options: Options
     ) -> View:
         value = np.asarray(options.get("value", 0.0)) if fill is None else constant(fill)
-        if quant := x.tensor.quant:
+        if (quant := x.tensor.quant) and value.dtype.kind != "f":
             zero = quant_of(1, value.item(), value.dtype.name).zero_point == quant.zero_point
         else:
-            zero = not value.any()
-        if not zero or options.get("mode", "constant") != "constant":
-            raise UnsupportedError("it pads with something other than zeros")
+            zero = not quant and not value.any()
+        mode = options.get("mode", "constant")
+        if mode not in ("reflect", "edge", "wrap") and not (zero and mode == "constant"):
+            raise UnsupportedError("it pads with a constant other than zero")
         chosen = range(len(x.shape)) if axes is None else integers(axes)
         for axis, before, after in zip(chosen, amounts[: len(chosen)], amounts[len(chosen) :], strict=True):
-            x = self.net.pad(x, axis, before, after)
+            x = self.net.pad(x, axis, before, after, mode)
         return x
 
     def _qlinear(self, kind: str, inputs: list[Any], options: Options) -> Value:

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, prod
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
-from tapedge.graph.form import Curve, Quant
+from tapedge.graph.form import Curve, FunctionKind, Quant
 from tapedge.graph.formats.listing import Operator
 from tapedge.graph.formats.tflite import parse
-from tapedge.graph.readers.layers import Arithmetic, Sliding, quant_of
-from tapedge.graph.readers.layout import Value, View, computed, constant, dequantised, integers, resized
+from tapedge.graph.readers.elementwise import Arithmetic, quant_of
+from tapedge.graph.readers.layers import Reduction, Sliding
 from tapedge.graph.readers.translate import Translator, first
+from tapedge.graph.readers.values import Value, View, computed, constant, dequantised, integers
 from tapedge.graph.scales import real_range
 
 _BOUNDS = {"RELU": (0, inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1)}
@@ -27,16 +28,14 @@ _CURVES = {
     "TANH": Curve("tanh"),
 }
 _ARITHMETIC: dict[str, Arithmetic] = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
-_REDUCTIONS: dict[str, Literal["mean", "max", "sum"]] = {"MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}
+_REDUCTIONS: dict[str, Reduction] = {"REDUCE_MIN": "min", "MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}
+_FUNCTIONS: dict[str, FunctionKind] = {"EXP": "exp", "LOG": "log", "RSQRT": "rsqrt", "SQRT": "sqrt"}
 _SHAPE_ARITHMETIC = {"FLOOR_DIV": np.floor_divide, "FLOOR_MOD": np.mod}
 _RESHAPES = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
-_WITHIN_BATCH = {
-    *(*_RESHAPES, *_BOUNDS, *_ARITHMETIC, "CONV_2D", "DEPTHWISE_CONV_2D"),
-    *("QUANTIZE", "DEQUANTIZE", "SHAPE", "BATCH_TO_SPACE_ND"),
-}
 _SAME_SCALE = {
     *(*_RESHAPES, "TRANSPOSE", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "GATHER", "SPLIT", "SPLIT_V"),
     *("MAX_POOL_2D", "AVERAGE_POOL_2D", "MAXIMUM", "MINIMUM", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"),
+    *("MIRROR_PAD", "REVERSE_V2", "UNPACK"),
 }
 """The int8 spec gives these one scale for input and output; LiteRT's kernels ignore a difference."""
 
@@ -44,10 +43,12 @@ _SAME_SCALE = {
 class TfliteReader(Translator):
     def __init__(self, content: bytes) -> None:
         listing = parse(content)
-        super().__init__(listing)
+        super().__init__(listing, channels_last=True)
         self.tensors = listing.tensors
         self.floors: dict[str, list[tuple[int, int]]] = {}
         """Padding with the lowest value, left for the max pools that read it to apply."""
+        self.imaginary: dict[str, Value] = {}
+        """The imaginary part of each complex tensor, whose value is its real part."""
         others = [operator.inputs for operator in listing.operators if operator.kind != "MAX_POOL_2D"]
         self.not_only_pooled = set(dict(listing.outputs)).union(*others)
         if self.net.input.tensor.quant:
@@ -61,14 +62,35 @@ class TfliteReader(Translator):
         return dequantised(values, tensor.scales, tensor.zero_points, tensor.axis)
 
     def translate(self, operator: Operator, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        if any(isinstance(x, View) and x.block > 1 for x in inputs) and operator.kind not in _WITHIN_BATCH:
-            raise UnsupportedError("it works on a batch")
+        if operator.kind == "RFFT2D" or any(name in self.imaginary for name in operator.inputs):
+            return self._complex(operator, inputs)
         result = self._compute(operator, inputs)
         outputs = result if isinstance(result, list) else [result]
+        if operator.options.get("fusedActivationFunction") and not isinstance(result, View):
+            raise UnsupportedError("it clips a constant")
         return [
             self._finished(operator, name, y) if isinstance(y, View) else y
             for name, y in zip(operator.outputs, outputs, strict=True)
         ]
+
+    def _complex(self, operator: Operator, inputs: Sequence[Any]) -> list[Value]:
+        net, kind, (x, *others), (name,) = self.net, operator.kind, inputs, operator.outputs
+        if kind == "RFFT2D":
+            rows, size = integers(others[0])
+            if rows != 1 or x.shape[-2] != 1 or operator.inputs[0] in self.imaginary:
+                raise UnsupportedError("it transforms two axes")
+            y, self.imaginary[name] = net.rfft(computed(x), size)
+            return [y]
+        imaginary = self.imaginary[operator.inputs[0]]
+        if kind == "COMPLEX_ABS":
+            return [net.function(net.arithmetic("add", net.square(x), net.square(imaginary)), "sqrt")]
+        if kind in ("REAL", "IMAG"):
+            return [x if kind == "REAL" else imaginary]
+        if kind not in (*_RESHAPES, "TRANSPOSE", "SLICE", "STRIDED_SLICE"):
+            raise UnsupportedError("it works on complex values")
+        moved = [computed(self._move(operator, [part, *others])) for part in (x, imaginary)]  # type: ignore[arg-type]
+        self.imaginary[name] = moved[1]
+        return [moved[0]]
 
     def _finished(self, operator: Operator, name: str, y: View) -> View:
         y = self.net.clip(y, *_FUSED_BOUNDS[_index(operator.options.get("fusedActivationFunction", 0))])
@@ -101,12 +123,13 @@ class TfliteReader(Translator):
                 return net.conv(computed(x), weights, self._bias(operator), sliding)
             case "FULLY_CONNECTED" if not options.get("weightsFormat"):
                 rows = x if options.get("keepNumDims") else net.reshape(x, (-1, second.shape[1]))
-                return net.dense(computed(rows), second, self._bias(operator))
-            case "BATCH_MATMUL" if not options.get("adjX"):
-                weights = net.reshape(second, second.shape[-2:])
-                return net.dense(
-                    computed(x), weights if options.get("adjY") else net.transpose(weights, (1, 0)), None
-                )
+                if isinstance(rows, View) and not isinstance(second, View):
+                    return net.dense(rows, second, self._bias(operator))
+                y, bias = net.matmul(rows, net.swap(second)), self._bias(operator)
+                return y if bias is None else net.arithmetic("add", y, bias)
+            case "BATCH_MATMUL":
+                left = net.swap(x) if options.get("adjX") else x
+                return net.matmul(left, net.swap(second) if options.get("adjY") else second)
             case "MAX_POOL_2D" | "AVERAGE_POOL_2D":
                 sliding = _sliding((options["filterHeight"], options["filterWidth"]), options)
                 if floor := self.floors.get(operator.inputs[0]):
@@ -121,11 +144,11 @@ class TfliteReader(Translator):
             case _ if kind in _BOUNDS:
                 return net.clip(computed(x), *_BOUNDS[kind])
             case _ if kind in _ARITHMETIC:
-                if options.get("fusedActivationFunction") and not (
-                    isinstance(x, View) or isinstance(second, View)
-                ):
-                    raise UnsupportedError("it clips a constant")
                 return net.arithmetic(_ARITHMETIC[kind], x, second)
+            case "SQUARED_DIFFERENCE":
+                return net.square(net.arithmetic("subtract", x, second))
+            case _ if kind in _FUNCTIONS:
+                return net.function(x, _FUNCTIONS[kind])
             case "NEG":
                 return net.affine(computed(x), -1.0)
             case "MAXIMUM" | "MINIMUM":
@@ -137,7 +160,7 @@ class TfliteReader(Translator):
             case "GELU":
                 return net.curve(computed(x), Curve("gelu_tanh" if options.get("approximate") else "gelu"))
             case _ if kind in _CURVES:
-                return net.curve(computed(x), _CURVES[kind])
+                return net.curve(x, _CURVES[kind])
             case "LOG_SOFTMAX":
                 return net.softmax(computed(x), -1, log=True)
             case "SOFTMAX":
@@ -168,6 +191,19 @@ class TfliteReader(Translator):
                 return computed(x)
             case "PAD" | "PADV2":
                 return self._padded(computed(x), constant(second), 0)
+            case "MIRROR_PAD":
+                for axis, (before, after) in enumerate(constant(second).tolist()):
+                    x = net.pad(
+                        computed(x), axis, before, after, "symmetric" if options["mode"] else "reflect"
+                    )
+                return x
+            case "REVERSE_V2":
+                for axis in integers(second):
+                    x = net.slice(x, axis, slice(None, None, -1))
+                return x
+            case "UNPACK":
+                axis = options["axis"]
+                return [net.gather(x, axis, np.array(at)) for at in range(len(operator.outputs))]
             case "SLICE":
                 for axis, (start, size) in enumerate(zip(integers(second), integers(third), strict=True)):
                     x = net.slice(x, axis, slice(start, None if size == -1 else start + size))
@@ -240,21 +276,24 @@ class TfliteReader(Translator):
         return x
 
     def _dealt(self, x: View, blocks: list[int], amounts: Array, to_batch: bool) -> View:
-        """Time goes into a batch, or comes back, in name only: see `View.block`."""
-        block, axis = prod(blocks), 1 + blocks.index(max(blocks))
+        """Samples are dealt out over a batch, or gathered from it. `Layers.conv` sees through both."""
+        net, count = self.net, len(blocks)
+        if min(blocks) < 1:
+            raise ModelError("its blocks are empty")
+        x = self._padded(x, amounts, 1) if to_batch else x
+        sizes, rest = x.shape[1:][:count], x.shape[1 + count :]
+        # From (batch, size, block, size, block, ..., rest) to (blocks, batch, sizes, rest).
+        order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2)]
+        order += range(len(order), len(order) + len(rest))
+        pairs = list(zip(sizes, blocks, strict=True))
         if to_batch:
-            x = self._padded(x, amounts, 1)
-        spatial = prod(x.shape[1:-1])
-        fits = x.shape[0] == x.block == (1 if to_batch else block) and spatial == x.shape[axis]
-        if not fits or block != max(blocks) or min(blocks) < 1 or axis == len(x.shape) - 1:
-            raise UnsupportedError("it does not stand for a 1-D dilation")
-        if not to_batch:
-            whole = replace(x, shape=resized((1, *x.shape[1:]), axis, spatial * block), block=1)
-            return self._padded(whole, -amounts, 1)
-        if spatial % block:
-            raise ModelError("its block does not divide its input")
-        shape = resized((block, *x.shape[1:]), axis, spatial // block)
-        return View(self.net.arranged(x, x.shape[-1], True), shape, True, block)
+            split = net.reshape(
+                x, (x.shape[0], *(n for size, block in pairs for n in (size // block, block)), *rest)
+            )
+            shape = (-1, *(size // block for size, block in pairs), *rest)
+            return computed(net.reshape(net.transpose(split, order), shape))
+        joined = net.transpose(net.reshape(x, (*blocks, -1, *sizes, *rest)), np.argsort(order).tolist())
+        return self._padded(computed(net.reshape(joined, (-1, *map(prod, pairs), *rest))), -amounts, 1)
 
 
 def _sliding(kernel: Sequence[int], options: Any) -> Sliding:

@@ -9,8 +9,9 @@ import numpy as np
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.listing import Listing, Operator
-from tapedge.graph.readers.layers import Layers, quant_of
-from tapedge.graph.readers.layout import Value, computed
+from tapedge.graph.readers.elementwise import quant_of
+from tapedge.graph.readers.layers import Layers
+from tapedge.graph.readers.values import Value, computed
 
 
 def first(count: int, inputs: Sequence[Value | None]) -> list[Any]:
@@ -19,11 +20,11 @@ def first(count: int, inputs: Sequence[Value | None]) -> list[Any]:
 
 
 class Translator(ABC):
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, channels_last: bool) -> None:
         port = listing.input
         quant = None if "float" in port.dtype else quant_of(port.scale, port.zero_point, port.dtype)
         self.listing = listing
-        self.net = Layers(listing.input_shape, quant)
+        self.net = Layers(listing.input_shape, quant, channels_last)
         self.values: dict[str, Value] = {listing.input_name: self.net.input}
 
     @abstractmethod

@@ -13,6 +13,7 @@ import numpy as np
 from tapedge.graph.draft import Draft
 from tapedge.graph.form import (
     KEEPS_QUANT,
+    Add,
     Affine,
     AveragePool,
     Concat,
@@ -23,16 +24,19 @@ from tapedge.graph.form import (
     Node,
     Reshape,
     Slice,
+    Spectrum,
+    Take,
     Tensor,
     Transpose,
 )
-from tapedge.graph.rewrite import activations, affines, folding, moves
+from tapedge.graph.rewrite import activations, affines, folding, moves, spectra
 
 Rule = Callable[[Draft, Node], Tensor | None]
 
 _TIDYING = (
     (object, moves.drop_identity),
     ((Reshape, Transpose), moves.merge_moves),
+    ((Reshape, Transpose, Take), moves.share_repeats),
     (Conv, affines.depthwise_as_affine_or_pool),
     ((Conv, AveragePool), moves.pad_into_window),
     (Slice, moves.crop_into_conv),
@@ -42,6 +46,7 @@ LOWERING = (
     *_TIDYING,
     (Affine, affines.merge_affines_across_float),
     (Affine, affines.affine_into_float_layer),
+    (Affine, affines.affine_before_move),
     (Affine, moves.quantise_before_move),
     (KEEPS_QUANT, moves.dequantise_after_move),
 )
@@ -67,6 +72,9 @@ def rewrite(graph: Graph) -> Graph:
 def finish(draft: Draft) -> Graph:
     draft.drop_unread(list(draft.nodes))
     with np.errstate(all="ignore"):
+        _sweep(draft, [((Add, AveragePool), spectra.squares_as_spectrum)])
+        _sweep(draft, [(Spectrum, spectra.frames_into_spectrum)])
+        _sweep(draft, [(spectra.FourierPart, spectra.part_as_conv)])
         for rules in (LOWERING, FUSING, REORDERING):
             while _sweep(draft, rules):
                 pass

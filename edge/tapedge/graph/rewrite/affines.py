@@ -6,7 +6,20 @@ from math import inf
 import numpy as np
 
 from tapedge.graph.draft import Draft
-from tapedge.graph.form import Add, Affine, AveragePool, Conv, Curve, MaxPool, Mul, Node, Softmax, Tensor
+from tapedge.graph.form import (
+    Add,
+    Affine,
+    AveragePool,
+    Conv,
+    Curve,
+    MaxPool,
+    Mul,
+    Node,
+    Reshape,
+    Softmax,
+    Tensor,
+    Transpose,
+)
 from tapedge.graph.rewrite import folding
 from tapedge.graph.rewrite.folding import compose
 from tapedge.graph.scales import is_plain, real_range
@@ -52,6 +65,24 @@ def _merge_affines(draft: Draft, node: Node) -> Tensor | None:
         return None
     both = compose(first, node.inputs[0].quant, node.op)
     return draft.in_place_of(node, both, inputs) if both else None
+
+
+def affine_before_move(draft: Draft, node: Node) -> Tensor | None:
+    """A float one that treats all values alike goes back to the layer that can absorb it."""
+    op, (move, inputs) = node.op, draft.before(node)
+    if not isinstance(op, Affine) or not isinstance(move, Reshape | Transpose) or node.output.quant:
+        return None
+    made, parts = draft.nodes.get(inputs[0]), (op.scale, op.shift, op.low, op.high)
+    if (
+        not made
+        or not isinstance(made.op, Affine | Conv)
+        or any(x.quant for x in (made.output, *made.inputs))
+    ):
+        return None
+    if not draft.has_one_reader(made.output) or any((part != part[0]).any() for part in parts):
+        return None
+    early = draft.add(Affine.of(made.output.channels, *(part[0] for part in parts)), inputs, node.output.name)
+    return draft.in_place_of(node, move, [early])
 
 
 def affine_into_float_layer(draft: Draft, node: Node) -> Tensor | None:

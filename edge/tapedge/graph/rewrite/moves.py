@@ -83,16 +83,39 @@ def quantise_before_move(draft: Draft, node: Node) -> Tensor | None:
 
 
 def pad_into_window(draft: Draft, node: Node) -> Tensor | None:
-    op, (pad, inputs) = node.op, draft.before(node, alone=False)
-    if not isinstance(op, Conv | AveragePool) or not isinstance(pad, Pad) or any(pad.channels):
+    op, (x,) = node.op, node.inputs
+    made = draft.nodes.get(x)
+    if made and isinstance(made.op, Reshape):
+        made = draft.nodes.get(made.inputs[0])
+    if not isinstance(op, Conv | AveragePool) or not made or not isinstance(made.op, Pad):
         return None
-    if op.window.down:
+    window = _widened(op.window, made.op, made.output, x)
+    if not window:
         return None
-    window = replace(op.window, pad=(op.window.pad[0] + pad.time[0], op.window.pad[1] + pad.time[1]))
-    if isinstance(op, Conv):
-        return draft.in_place_of(node, replace(op, window=window), inputs)
-    if max(window.pad) < window.width and (op.count_padding or not any(op.window.pad)):
-        return draft.in_place_of(node, AveragePool(window, count_padding=True), inputs)
+    if isinstance(op, AveragePool):
+        if not window.suits_pool or (op.window.padded and not op.count_padding):
+            return None
+        op = replace(op, count_padding=True)
+    (source,) = made.inputs
+    if source.channels != x.channels:
+        source = draft.add(Reshape(x.channels, source.size // x.channels), [source], x.name)
+    return draft.in_place_of(node, replace(op, window=window), [source])
+
+
+def _widened(window: Window, pad: Pad, padded: Tensor, x: Tensor) -> Window | None:
+    """The window that does the work of `pad`, whose output it reads as `x`."""
+
+    def wider(axis: Window, before: int, after: int) -> Window:
+        return replace(axis, pad=(axis.pad[0] + before, axis.pad[1] + after))
+
+    columns, by_channel = window.columns, padded.channels == x.channels and not any(pad.channels)
+    if not window.down:
+        return wider(window, *pad.time) if by_channel else None
+    if padded.length == columns and (x.channels == 1 or not any(pad.channels)):
+        down = wider(window.down, *pad.channels)
+        return replace(wider(window, *pad.time), down=down, columns=columns - sum(pad.time))
+    if by_channel and not any(amount % columns for amount in pad.time):
+        return replace(window, down=wider(window.down, *(amount // columns for amount in pad.time)))
     return None
 
 
