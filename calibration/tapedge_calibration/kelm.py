@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from tapedge.arrays import Array
-from tapedge.engine.kelm import ROWS_AT_ONCE, Kelm, project, squared_distances
 from tapedge.errors import DataError
+from tapedge.graph.kelm import ROWS_AT_ONCE, Kelm, project, squared_distances
 from tapedge_calibration.projections import Projection
 
 MAX_CENTRES = 1600
@@ -26,6 +26,7 @@ def solve_kelm(
     c: float,
     classes: int | None = None,
     seed: int = 0,
+    most_centres: int | None = None,
 ) -> Kelm:
     """The kernel is exp(-gamma d²), where d² between two projected rows of `features` is 1 on average.
 
@@ -36,7 +37,7 @@ def solve_kelm(
     # Rounded as they are stored before the weights are solved for, so that rounding costs nothing.
     mean, matrix = mean.astype(np.float32), (matrix * np.sqrt(gamma)).astype(np.float32)
     codes = project(features - mean, matrix)
-    stored = codes[balanced_sample(labels, MAX_CENTRES, seed)].astype(np.float32)
+    stored = codes[balanced_sample(labels, most_centres or MAX_CENTRES, seed)].astype(np.float32)
     centres = stored.astype(np.float64)
     kernel = _kernel(squared_distances(centres, centres))
     targets, importance = _targets(labels, classes or labels.max() + 1), row_weights(labels)
@@ -52,6 +53,24 @@ def solve_kelm(
         moments += block.T @ (targets[rows] * root)
     # Equal centres make the system singular; this ridge is just above its rounding error.
     return Kelm(mean, matrix, stored, _solve_ridged(normal.T, 1e-14 * normal.trace(), moments))
+
+
+def solve_linear(
+    features: Array, labels: Array, projection: Projection, c: float, classes: int
+) -> tuple[Array, Array]:
+    """Weights (f, classes) and a bias (classes,) for the same loss and the same scale: ridge regression."""
+    features = _checked(features)
+    _, scales = _normalised(projection, features, labels)
+    targets, importance = _targets(labels, classes), row_weights(labels)
+    mean, middle = (np.average(values, 0, importance) for values in (features, targets))
+    root = np.sqrt(importance[:, None])
+    codes, aims = project(features - mean, scales) * root, (targets - middle) * root
+    if len(codes) < codes.shape[1]:
+        solution = codes.T @ _solve_ridged(codes @ codes.T, 1 / c, aims)
+    else:
+        solution = _solve_ridged(codes.T @ codes, 1 / c, codes.T @ aims)
+    weights = project(solution.T, scales.T).T
+    return weights, middle - mean @ weights
 
 
 def trial_scores(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.kelm import Kelm
+from tapedge.graph.kelm import Kelm
 from tapedge_calibration.folds import specimen_folds, specimen_numbers, specimens_per_class
 from tapedge_calibration.kelm import balanced_sample, row_weights, solve_kelm, trial_scores
 from tapedge_calibration.projections import Projection

@@ -36,6 +36,30 @@ def whiten(features: Array, labels: Array, shrink: float = 0.3) -> Array:
     return matrix
 
 
+def even(features: Array, labels: Array) -> Array:
+    """As `standardise`, for features in one unit: those that hardly vary are not blown up."""
+    variances = features.var(axis=0)
+    return np.asarray(1 / np.sqrt(variances + 0.05 * variances.mean() + 1e-30))
+
+
+def separating(features: Array, labels: Array) -> Array:
+    """Scales (f,) that favour features whose class means lie far apart for their spread within classes.
+
+    Every pair of classes has the same total weight to give, so an easy pair cannot drown a hard one.
+    Few taps show a feature's merit poorly, so the weights even out as a class's taps fall below about 30.
+    """
+    classes = [features[labels == label] for label in np.unique(labels)]
+    means, variances = np.array([c.mean(0) for c in classes]), np.array([c.var(0) for c in classes])
+    total = variances.mean(0) + means.var(0)
+    floor = 0.05 * total.mean() + 1e-30
+    trust = 2 / (1 + 30 * len(classes) / len(labels))
+    merit = np.full(features.shape[1], 1e-9)
+    for one in range(1, len(classes)):
+        ratios = ((means[:one] - means[one]) ** 2 / (variances[:one] + variances[one] + floor)) ** trust
+        merit += (ratios / (ratios.mean(1, keepdims=True) + 1e-30)).sum(0)
+    return np.asarray(np.sqrt(merit / (total + floor)))
+
+
 def on_columns(columns: slice, projection: Projection) -> Projection:
     """`projection` of some of the features. The others get zero weight, so feature sets can compete."""
 

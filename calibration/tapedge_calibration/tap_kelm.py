@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.kelm import Kelm
 from tapedge.graph.card import Card, Head
+from tapedge.graph.kelm import Kelm
 from tapedge.taps.dataset import Data, read_taps
 from tapedge.taps.features import tap_features
 from tapedge.taps.quality import tap_fault
@@ -17,6 +17,7 @@ from tapedge_calibration.card import fit_card
 from tapedge_calibration.folds import Folds, specimens_per_class
 from tapedge_calibration.kelm import balanced_sample, solve_kelm
 from tapedge_calibration.kelm_search import Search, setting_errors
+from tapedge_calibration.projections import separating
 
 KINDS = ("decay-1", "decay-1+timbre-2", "modes-2", "decay-1+timbre-2+modes-2")
 """The quickest first, and all families last."""
@@ -108,24 +109,6 @@ def fit_tap_kelm(
         chosen, kelm = fit(train)
         scores[test] = kelm.scores(chosen.values[test])
     return TapKelm(*fit(np.arange(len(labels))), scores)
-
-
-def separating(features: Array, labels: Array) -> Array:
-    """Scales (f,) that favour features whose class means lie far apart for their spread within classes.
-
-    Every pair of classes has the same total weight to give, so an easy pair cannot drown a hard one.
-    Few taps show a feature's merit poorly, so the weights even out as a class's taps fall below about 30.
-    """
-    classes = [features[labels == label] for label in np.unique(labels)]
-    means, variances = np.array([c.mean(0) for c in classes]), np.array([c.var(0) for c in classes])
-    total = variances.mean(0) + means.var(0)
-    floor = 0.05 * total.mean() + 1e-30
-    trust = 2 / (1 + 30 * len(classes) / len(labels))
-    merit = np.full(features.shape[1], 1e-9)
-    for one in range(1, len(classes)):
-        ratios = ((means[:one] - means[one]) ** 2 / (variances[:one] + variances[one] + floor)) ** trust
-        merit += (ratios / (ratios.mean(1, keepdims=True) + 1e-30)).sum(0)
-    return np.asarray(np.sqrt(merit / (total + floor)))
 
 
 def _choose(

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tapedge.engine.kelm import Kelm
 from tapedge.files import write_atomically
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import with_card
+from tapedge.graph.kelm import Kelm
 
 
 def write_with_head(card: Card, out: Path, network: bytes | None = None) -> Card:

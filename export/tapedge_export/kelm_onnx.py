@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from tapedge.engine.kelm import Kelm
+from tapedge.graph.kelm import Kelm
 
 
 def kelm_onnx(kelm: Kelm) -> bytes:

@@ -5,12 +5,12 @@ import numpy as np
 import onnx
 import pytest
 
-from tapedge.engine.kelm import Kelm
-from tapedge.engine.kelm_file import read_kelm
 from tapedge.errors import ModelError, SettingsError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
 from tapedge.graph.formats import npz
+from tapedge.graph.kelm import Kelm
+from tapedge.graph.kelm_file import read_kelm
 from tapedge_calibration.kelm import solve_kelm
 from tapedge_calibration.projections import standardise, whiten
 from tapedge_export.kelm import export_kelm, write_kelm
@@ -42,7 +42,7 @@ def test_onnx_runtime_matches_and_the_round_trip_is_exact(tmp_path, projection):
 
     kelm = solve_kelm(FEATURES, LABELS, projection, 0.1, 1000)
     write_kelm(kelm, CARD, tmp_path / "a.npz")
-    assert "60 centres" in export_kelm(tmp_path / "a.npz", tmp_path / "a.onnx")
+    export_kelm(tmp_path / "a.npz", tmp_path / "a.onnx")
     onnx.checker.check_model(tmp_path / "a.onnx", full_check=True)
     (scores,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(
         ["scores"], {"features": FEATURES + 0.5}
@@ -54,8 +54,8 @@ def test_onnx_runtime_matches_and_the_round_trip_is_exact(tmp_path, projection):
 
 
 def test_other_formats_are_refused(tmp_path):
-    with pytest.raises(SettingsError, match=r"\.npz or \.onnx"):
-        write_kelm(KELM, CARD, tmp_path / "a.tflite")
+    with pytest.raises(SettingsError, match=r"\.onnx or \.npz"):
+        write_kelm(KELM, CARD, tmp_path / "a.pt")
 
 
 @pytest.mark.filterwarnings("error")

@@ -16,7 +16,7 @@ def read_card(model: Path | bytes) -> Card | None:
     """None for a model that has no card."""
     content = model if isinstance(model, bytes) else read_model_bytes(model)
     with naming("the model" if isinstance(model, bytes) else model):
-        text = _stored_text(content)
+        text = stored_card_text(content)
         return Card.from_json(text) if text else None
 
 
@@ -46,7 +46,7 @@ def with_card(model: bytes, card: Card) -> bytes:
     return npz_bytes(read_npz(model)[0], card.to_json())
 
 
-def _stored_text(model: bytes) -> bytes:
+def stored_card_text(model: bytes) -> bytes:
     if (kind := format_of(model)) == "npz":
         from tapedge.graph.formats.npz import read_npz
 

@@ -66,9 +66,13 @@ def band_weights(bins: int, rate_hz: int, bands: int, band_hz: BandHz, width: fl
 
 def stage_weights(frames: int, stages: int) -> Array:
     """(stages, frames): triangles that lengthen with time, since a sound changes fastest at its start."""
-    time = np.log(np.arange(frames) + 2)
-    centres, step = np.linspace(time[0], time[-1], stages, retstep=True)
-    return _as_means(1 - np.abs(time - centres[:, None]) / max(step, np.log(3 / 2)))
+    return triangles(np.log(np.arange(frames) + 2), stages)
+
+
+def triangles(axis: Array, count: int) -> Array:
+    """(count, points): overlapping means, centred at even steps from one end of `axis` to the other."""
+    centres, step = np.linspace(axis[0], axis[-1], count, retstep=True)
+    return _as_means(1 - np.abs(axis - centres[:, None]) / max(step, np.diff(axis).max(initial=1e-9)))
 
 
 def banded(matrix: Array, x: Expression) -> Expression:

@@ -1,153 +1,164 @@
-"""Spectral and decay features of taps, for a KELM. None depends on a tap's level or polarity.
+"""Families of features that describe a tap, as graph builders. None depends on its level or polarity.
 
-A model file names the families that it was fitted on, as in `decay-1+timbre-2`. A family that changes gets a
-new number, so that no model is ever fed features other than its own.
+A model names the families that it was fitted to, as in `decay-2+modes-3`. A family that changes gets a new
+number, so that no model is ever fed features other than its own.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import ModelError
-from tapedge.taps.spectrum import HIGH_HZ, KNEE_HZ, decibels, slope_of
+from tapedge.graph import spectral
+from tapedge.graph.builder import Expression, build, column, concat
+from tapedge.graph.form import MAX_SPECTRUM_SIZE, Graph
+from tapedge.graph.interpreter import run
+from tapedge.graph.spectral import BandHz, banded, decibels, hann
+from tapedge.migrations.tap_features import FAMILIES as RELEASED_FAMILIES
 
+FRAME_S = 0.0053
+"""About as long as a hammer's contact and the first swings after it."""
 RUMBLE_HZ = 700.0
 """Wind and handling lie below, and would swamp a decay."""
-HUM_HZ = 250.0
-"""Mains hum lies below, and can tell two days' recordings apart better than a defect does."""
-
-FRAME_S = 0.0027
-DECAY_BANDS = 6
-DECAY_STAGES = 8
-MODE_WIDTH = 0.01
-SAMPLES_AT_ONCE = 1 << 18
-
-
-def tap_features(windows: Array, rate_hz: int, kind: str) -> Floats:
-    """(n, features) from (n, samples) that begin at, or just before, the strike."""
-    check_kind(kind)
-    rows = max(SAMPLES_AT_ONCE // windows.shape[1], 1)
-    parts = []
-    for start in range(0, len(windows), rows):
-        some = np.asarray(windows[start : start + rows], np.float32)
-        some = some / (np.sqrt(np.vecdot(some, some) / some.shape[1])[:, None] + 1e-12)
-        parts.append(np.hstack([FAMILIES[name](some, rate_hz) for name in kind.split("+")]))
-    return np.concatenate(parts)
+FLOOR = 1e-3
+"""Of the tap's mean power. What is 30 dB down is mostly the room and the recorder."""
+MODE_FLOOR = 1e-5
+"""Deeper, since pre-emphasis leaves the lowest modes faint."""
+FINE_BANDS = 256
+DILATIONS = (1, 2, 3, 5, 8, 13, 21, 34)
+KERNEL_WIDTH, KERNELS_A_DILATION, KERNEL_PLACES = 9, 8, 512
 
 
-def check_kind(kind: str) -> None:
-    names = kind.split("+")
-    if not FAMILIES.keys() >= set(names) or len(set(names)) < len(names):
-        known = ", ".join(FAMILIES)
-        raise ModelError(f"The model needs the features {kind!r}, but this tapedge has {known}; update it.")
+@dataclass(frozen=True)
+class _Sound:
+    """A window after pre-emphasis and at unit power, and how to listen to it."""
+
+    samples: Expression
+    rate_hz: int
+    band_hz: BandHz
+
+    @property
+    def frame(self) -> int:
+        """The power of two nearest to `FRAME_S`, or to an eighth of a shorter window."""
+        return int(2 ** round(np.log2(np.clip(FRAME_S * self.rate_hz, 8, self.samples.size / 8))))
+
+    def weights(self, spectrum: Expression, bands: int, width: float = 1.0) -> Array:
+        return spectral.band_weights(spectrum.shape[0], self.rate_hz, bands, self.band_hz, width)
+
+    def over_time(self, bands: int, stages: int, low_hz: float) -> Expression:
+        """Levels (stages, bands) beside their mean."""
+        hz, hop = np.fft.rfftfreq(self.frame, 1 / self.rate_hz), self.frame // 2
+        start = int(np.searchsorted(hz, low_hz))
+        heard = slice(start, max(int(np.searchsorted(hz, self.band_hz[1], "right")), start + 1))
+        spectra = self.samples.pad(hop, 0).spectrum(hann(self.frame), hop)[heard]
+        powers = spectral.triangles(np.log(hz[heard] + spectral.KNEE_HZ), bands) @ spectra
+        staged = spectral.stage_weights(powers.shape[1], stages) @ powers.T
+        return decibels(staged / (staged.mean() + 1e-12), FLOOR)
 
 
-def _decay(windows: Floats, rate_hz: int) -> Floats:
-    """How the sound dies away: the level of a few wide bands, at stages that lengthen with time."""
-    hop = int(np.clip(round(FRAME_S * rate_hz / 16) * 8, 4, windows.shape[1] // 16))
-    hops = windows[:, : windows.shape[1] // hop * hop].reshape(len(windows), -1, hop)
-    frames = np.zeros((*hops.shape[:2], 2 * hop), np.float32)
-    frames[:, 1:, :hop], frames[:, :, hop:] = hops[:, :-1], hops
-    stages, bands = _decay_weights(hops.shape[1], hop, rate_hz)
-    power = (stages @ _power(frames, _hann(2 * hop)) @ bands).reshape(len(windows), -1)
-    return decibels(power / (power.mean(1, keepdims=True) + 1e-12) + 1e-5)
+def _decay(sound: _Sound) -> Expression:
+    """How the sound dies away: a few wide bands, at stages that lengthen with time."""
+    low_hz, high_hz = sound.band_hz
+    return sound.over_time(8, 8, np.clip(RUMBLE_HZ, low_hz, high_hz / 4))
 
 
-def _timbre(windows: Floats, rate_hz: int) -> Floats:
+def _bands(sound: _Sound) -> Expression:
+    """The same in finer bands, and from lower down: a spectrogram with both axes logarithmic."""
+    return sound.over_time(24, 8, sound.band_hz[0])
+
+
+def _timbre(sound: _Sound) -> Expression:
     """The spectrum's outline, over the window and over the contact, which is longer on a soft spot."""
-    windows = slope_of(windows)[0]  # So short a stretch would otherwise spread hum over its low bands.
-    contact = windows[:, : 2 * round(np.clip(FRAME_S * rate_hz, 16, windows.shape[1] // 4))]
-    outlines = [
-        _level(_smoothed(_power(part, _fading(part.shape[1])), rate_hz, width))
-        for part, width in ((windows, 0.04), (contact, 0.08))
-    ]
-    return np.hstack([outline - outline.mean(1, keepdims=True) for outline in outlines])
+    outlines = []
+    for length, bands in ((sound.samples.size, 64), (sound.frame, 32)):
+        fading = spectral.taper(length, min(48 / length, 0.25), 1.0)
+        powers = spectral.band_powers(
+            sound.samples[:, :length], sound.rate_hz, bands, fading, 1, sound.band_hz
+        )
+        outlines.append(decibels(powers / (powers.mean() + 1e-12), FLOOR))
+    return column([outline - outline.mean() for outline in outlines])
 
 
-def _modes(windows: Floats, rate_hz: int) -> Floats:
-    """Where the part rings once the blow is over, with no regard to how strongly each mode was struck.
+def _modes(sound: _Sound) -> Expression:
+    """Where the part rings, with no regard to how strongly each mode was struck.
 
     The fine spectrum's slope, early and late, places the peaks; a band's mean power over its mean level says
     how sharp they are. A microphone's colour or another point of impact changes neither much.
     """
-    sixteenth = windows.shape[1] // 16
-    early, late, whole = (
-        _power(windows[:, start * sixteenth : stop * sixteenth], _hann((stop - start) * sixteenth))
-        for start, stop in ((1, 10), (6, 16), (1, 16))
-    )
-    slopes = [np.diff(_level(_smoothed(power, rate_hz, MODE_WIDTH))) for power in (early, late)]
-    sharpness = _level(_smoothed(whole, rate_hz, MODE_WIDTH)) - _smoothed(_level(whole), rate_hz, MODE_WIDTH)
-    return np.hstack([*slopes, sharpness])
+    half = sound.samples.size // 2
+    whole = sound.samples.spectrum(hann(sound.samples.size))
+    halves = sound.samples.spectrum(hann(half), hop=half)
+    bands = min(FINE_BANDS, half // 2)
+    levels = decibels(banded(sound.weights(halves, bands, 2), halves), MODE_FLOOR)
+    means = banded(sound.weights(whole, bands, 2), concat([whole, decibels(whole, FLOOR)], 1))
+    return column([levels[1:] - levels[:-1], decibels(means[:, 0], FLOOR) - means[:, 1]])
 
 
-FAMILIES: dict[str, Callable[[Floats, int], Floats]] = {
-    "decay-1": _decay,
-    "timbre-2": _timbre,
-    "modes-2": _modes,
+def _kernels(sound: _Sound) -> Expression:
+    """The mean size of the sound under random dilated convolutions, as in ROCKET (Dempster et al., 2020)."""
+    # NumPy promises that this generator's numbers never change.
+    shape = (len(DILATIONS), KERNELS_A_DILATION, 1, KERNEL_WIDTH)
+    weights = np.random.RandomState(0).standard_normal(shape)
+    length = sound.samples.size
+    step = max(int(sound.rate_hz / 2 / sound.band_hz[1]), 1)
+    sizes = []
+    for kernels, dilation in zip(weights - weights.mean(-1, keepdims=True), DILATIONS, strict=True):
+        spread = min(dilation * step, length // KERNEL_WIDTH)
+        responses = sound.samples.conv(kernels, stride=max(length // KERNEL_PLACES, 1), dilation=spread)
+        sizes.append(abs(responses).mean(1))
+    return decibels(column(sizes), FLOOR)
+
+
+FAMILIES: dict[str, Callable[[_Sound], Expression]] = {
+    "decay-2": _decay,
+    "bands-1": _bands,
+    "timbre-3": _timbre,
+    "modes-3": _modes,
+    "kernels-1": _kernels,
 }
 
 
-def _power(samples: Floats, taper: Floats) -> Floats:
-    spectrum = np.fft.rfft(samples * taper)
-    return np.asarray(spectrum.real**2 + spectrum.imag**2, np.float32)
+def families_of(
+    window: Expression, rate_hz: int, kind: str, band_hz: BandHz | None = None
+) -> dict[str, Expression]:
+    """The features of each family that `kind` names, from (1, samples) that begin at about the strike."""
+    names = kind.split("+")
+    if len(set(names) & {*FAMILIES, *RELEASED_FAMILIES}) < len(names):
+        known = ", ".join(FAMILIES)
+        raise ModelError(f"it needs the features {kind!r}, but this tapedge has {known}; update it")
+    emphasised, _ = spectral.unit_power(spectral.pre_emphasis(window[:, :MAX_SPECTRUM_SIZE]))
+    sound = _Sound(emphasised, rate_hz, band_hz or spectral.usual_band(rate_hz))
+    return {
+        name: FAMILIES[name](sound)
+        if name in FAMILIES
+        else RELEASED_FAMILIES[name](spectral.unit_power(window)[0], rate_hz)
+        for name in names
+    }
 
 
-def _level(power: Floats) -> Floats:
-    return decibels(power + 1e-7)
-
-
-def _smoothed(spectra: Floats, rate_hz: int, width: float) -> Floats:
-    """Means of (n, bins) under Gaussians, `width` times their frequency wide and as far apart."""
-    bins, weights, starts = _gaussians(spectra.shape[1], rate_hz, width)
-    return np.add.reduceat(spectra.take(bins, 1) * weights, starts, 1)
-
-
-@lru_cache(64)
-def _gaussians(count: int, rate_hz: int, width: float) -> tuple[Array, Floats, Array]:
-    """Each band's bins and weights, end to end, and where each band starts. None is narrower than a bin."""
-    bin_hz = rate_hz / 2 / (count - 1)
-    bins, weights = list[Array](), list[Array]()
-    centre = HUM_HZ / bin_hz
-    while len(bins) < 2 or centre * bin_hz < min(HIGH_HZ, 0.45 * rate_hz):
-        step = max(width * (centre + KNEE_HZ / bin_hz), 1)
-        near = np.arange(np.ceil(centre - 4 * step), centre + 4 * step)
-        bell = np.exp(-0.5 * ((near - centre) / step) ** 2)
-        bins.append(near.astype(int).clip(0, count - 1))
-        weights.append(bell / bell.sum())
-        centre += step
-    starts = np.cumsum([0, *map(len, bins[:-1])])
-    return np.concatenate(bins), np.concatenate(weights, dtype=np.float32), starts
+def features_of(window: Expression, rate_hz: int, kind: str, band_hz: BandHz | None = None) -> Expression:
+    """Those families end to end, as (features, 1)."""
+    return column(list(families_of(window, rate_hz, kind, band_hz).values()))
 
 
 @lru_cache(16)
-def _decay_weights(frames: int, hop: int, rate_hz: int) -> tuple[Floats, Floats]:
-    """(stages, frames) and (bins, bands)."""
-    hz = np.fft.rfftfreq(2 * hop, 1 / rate_hz)
-    heard = (hz >= min(RUMBLE_HZ, rate_hz / 8)) & (hz <= min(HIGH_HZ, 0.45 * rate_hz))
-    bands = np.zeros((len(hz), DECAY_BANDS), np.float32)
-    bands[heard] = _triangles(np.log(hz[heard] + KNEE_HZ), DECAY_BANDS).T
-    return _triangles(np.log(np.arange(frames) + 2), DECAY_STAGES), bands
+def feature_graph(length: int, rate_hz: int, kind: str, band_hz: BandHz | None = None) -> Graph:
+    """With an output for each family, so that its `places` are their columns."""
+    return build(families_of(Expression.input(1, length), rate_hz, kind, band_hz))
 
 
-def _triangles(axis: Array, count: int) -> Floats:
-    """(count, points): weighted means that overlap by half, evenly spaced along `axis`."""
-    places = np.interp(axis, axis[[0, -1]], [0, count - 1]) if len(axis) else axis
-    weights = np.maximum(1 - np.abs(places - np.arange(count)[:, None]), 0)
-    return np.asarray(weights / (weights.sum(1, keepdims=True) + 1e-12), np.float32)
+def tap_features(windows: Array, rate_hz: int, kind: str, band_hz: BandHz | None = None) -> Floats:
+    """(n, features) from (n, samples), computed by NumPy.
+
+    >>> tap_features(np.zeros((3, 2048)), 48_000, "decay-2+bands-1").shape
+    (3, 256)
+    """
+    band = None if band_hz is None else (band_hz[0], band_hz[1])  # A card holds it as a list.
+    return run(feature_graph(windows.shape[1], rate_hz, kind, band), windows)
 
 
-@lru_cache(64)
-def _hann(length: int) -> Floats:
-    return _unit(np.hanning(length))
-
-
-@lru_cache(16)
-def _fading(length: int) -> Floats:
-    """A taper that spares the attack."""
-    return _unit(np.hanning(2 * length)[length:] * np.minimum(np.arange(length) / 48, 1))
-
-
-def _unit(taper: Array) -> Floats:
-    return np.asarray(taper / np.linalg.norm(taper), np.float32)
+def check_kind(kind: str) -> None:
+    feature_graph(2048, 48_000, kind)

@@ -1,0 +1,145 @@
+"""Fitting a `Blend`: a few closed-form heads, each on one family of features, weighted by held-out merit.
+
+No family wins on all materials, and with few specimens a hard choice among them is mostly chance. Throughout,
+`features` are (n, f) and `labels` are (n,) class numbers. Every head aims at +1 for the class and -1 for the
+others and the shares sum to 1, so all folds score on the final model's scale and thresholds carry over.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tapedge.arrays import Array
+from tapedge.graph.blend import Blend
+from tapedge_calibration.folds import Folds
+from tapedge_calibration.kelm import balanced_sample, row_weights, solve_kelm, solve_linear
+from tapedge_calibration.projections import Projection, even, separating
+
+MOST_ROWS = 10_000
+"""No more are fitted to."""
+MOST_CENTRES, MOST_COLUMNS = 600, 256
+"""A KELM's time a tap grows with their product."""
+CLASS_WEIGHT = 0.1
+"""What naming the wrong class counts, beside ranking a defect above a sound tap."""
+LEAST_LOSS = 0.003
+"""Losses much below this differ by chance."""
+SHARPNESS = 4
+"""A head with twice the loss gets a sixteenth of the share."""
+LEAST_SHARE = 0.1
+"""Of the best head's. A head with less is dropped, and so are features that no head needs."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """A KELM as `solve_kelm` describes it or, with no `gamma`, a linear model."""
+
+    family: str
+    projection: Projection
+    c: float
+    gamma: float | None = None
+
+    def __str__(self) -> str:
+        return f"{'linear' if self.gamma is None else 'KELM'} on {self.family}"
+
+
+HEADS = (
+    Head("decay-2", even, c=10, gamma=1.5),
+    Head("bands-1", even, c=10, gamma=1.5),
+    Head("bands-1", separating, c=1),
+    Head("timbre-3", separating, c=1),
+    Head("modes-3", separating, c=3, gamma=1.0),
+    Head("modes-3", even, c=1),
+    Head("kernels-1", even, c=1),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class BlendFit:
+    """`model` is fitted to all rows. `scores` (n, classes) are out of fold; NaN where no fold has a row."""
+
+    model: Blend
+    shares: Mapping[Head, float]
+    scores: Array
+    loss: float
+
+
+def fit_blend(
+    features: Array,
+    families: Mapping[str, slice],
+    labels: Array,
+    is_sound: Array,
+    folds: Folds,
+    heads: Sequence[Head] = HEADS,
+    seed: int = 0,
+) -> BlendFit:
+    """families: the columns of each. is_sound: (classes,).
+
+    A fold's scores are blended by the heads' merits on the other folds, so no row weighs its own heads.
+    """
+    classes = len(is_sound)
+    trials = np.full((len(heads), len(labels), classes), np.nan)
+    for train, test in folds:
+        for trial, head in zip(trials, heads, strict=True):
+            own = features[:, families[head.family]]
+            trial[test] = _solve(head, own[train], labels[train], classes, seed).scores(own[test])
+    held = np.flatnonzero(np.isfinite(trials[0, :, 0]))
+    scores = np.full((len(labels), classes), np.nan)
+    for _, test in folds:
+        others = np.setdiff1d(held, test)
+        scores[test] = np.tensordot(_shares(trials[:, others], labels[others], is_sound), trials[:, test], 1)
+    found = _shares(trials[:, held], labels[held], is_sound)
+    shares = {head: float(share) for head, share in zip(heads, found, strict=True) if share}
+    model = solve_blend(features, families, labels, classes, shares, seed)
+    return BlendFit(model, shares, scores, loss_of(scores[held], labels[held], is_sound))
+
+
+def solve_blend(
+    features: Array,
+    families: Mapping[str, slice],
+    labels: Array,
+    classes: int,
+    shares: Mapping[Head, float],
+    seed: int = 0,
+) -> Blend:
+    """Those heads in those shares, fitted to all rows."""
+    linear, bias, kelms = np.zeros((features.shape[1], classes)), np.zeros(classes), []
+    for head, share in shares.items():
+        place = families[head.family]
+        part = _solve(head, features[:, place], labels, classes, seed)
+        linear[place] += share * part.linear
+        bias += share * part.bias
+        kelms += [(place.start + at, replace(kelm, weights=share * kelm.weights)) for at, kelm in part.kelms]
+    return Blend(linear.astype(np.float32), bias.astype(np.float32), tuple(kelms))
+
+
+def loss_of(scores: Array, labels: Array, is_sound: Array) -> float:
+    """How often a defect outranks a sound tap (1 - AUC), plus a little for each wrong class."""
+    if not len(labels):
+        return 0.0
+    loss = CLASS_WEIGHT * np.average(scores.argmax(1) != labels, weights=row_weights(labels))
+    if 0 < (sound := is_sound[labels]).sum() < len(labels):
+        margins = scores[:, is_sound].max(1) - scores[:, ~is_sound].max(1)
+        loss += np.searchsorted(np.sort(margins[sound]), margins[~sound], "right").mean() / sound.sum()
+    return float(loss)
+
+
+def _shares(trials: Array, labels: Array, is_sound: Array) -> Array:
+    """(heads,) from held-out scores of (heads, n, classes)."""
+    merits = np.array([loss_of(scores, labels, is_sound) + LEAST_LOSS for scores in trials]) ** -SHARPNESS
+    merits[merits < LEAST_SHARE * merits.max()] = 0
+    return np.asarray(merits / merits.sum())
+
+
+def _solve(head: Head, features: Array, labels: Array, classes: int, seed: int) -> Blend:
+    """One head, as a blend over its own family."""
+    rows = balanced_sample(labels, MOST_ROWS, seed)
+    features, labels = features[rows].astype(np.float64), labels[rows]
+    if head.gamma is None:
+        return Blend(*solve_linear(features, labels, head.projection, head.c, classes))
+    scales = head.projection(features, labels)
+    kept = np.sort(np.argsort(-scales * features.std(0), kind="stable")[:MOST_COLUMNS])
+    kelm = solve_kelm(
+        features[:, kept], labels, lambda *_: scales[kept], head.gamma, head.c, classes, seed, MOST_CENTRES
+    )
+    return Blend(np.zeros((len(scales), classes)), np.zeros(classes), ((kept, kelm),))

@@ -1,0 +1,138 @@
+"""The closed-form model of taps that `train`, `teach` and `adapt` fit: features, then a `Blend`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tapedge.arrays import Array
+from tapedge.graph import spectral
+from tapedge.graph.blend import Blend
+from tapedge.graph.builder import Expression, build, column
+from tapedge.graph.card import Card
+from tapedge.graph.form import Graph
+from tapedge.graph.interpreter import run
+from tapedge.graph.spectral import BandHz
+from tapedge.taps.features import FAMILIES, feature_graph, features_of
+from tapedge.taps.tap import Framing, scale_windows
+from tapedge.taps.tapset import TapSet
+from tapedge_calibration.blend import HEADS, BlendFit, Head, fit_blend
+from tapedge_calibration.folds import Folds
+from tapedge_calibration.projections import even, separating
+
+NETWORK = "network"
+NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5), Head(NETWORK, even, c=1))
+BAND_TAPS = 200
+EMPTY_DB = 45.0
+"""A band this far under the strongest, after pre-emphasis, holds only what a resampler or a codec left."""
+HANN_REACH = 2
+"""The bins over which the taper spreads a tone to each side."""
+LEAST_CYCLES = 3
+"""A tone needs this many in the window to be told from an offset."""
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network up to its last layer. `run` gives its features for one window, scaled as `card` says."""
+
+    graph: Callable[[], Graph]
+    run: Callable[[Array], Array]
+    card: Card
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """values: (taps, features). families: the columns of each, with the backbone's last."""
+
+    framing: Framing
+    band_hz: BandHz
+    backbone: Backbone | None
+    values: Array
+    families: Mapping[str, slice]
+
+    @staticmethod
+    def of(taps: TapSet, backbone: Backbone | None = None, band_hz: BandHz | None = None) -> "Features":
+        """Give `band_hz` where they must match those of other taps."""
+        framing, band_hz = taps.framing, band_hz or band_of(taps)
+        graph = feature_graph(framing.length, framing.rate_hz, "+".join(FAMILIES), band_hz)
+        values, families = run(graph, taps.windows), dict(graph.places)
+        if backbone:
+            scaling, level = backbone.card.scaling, backbone.card.level
+            pooled = np.array([backbone.run(scale_windows(each, scaling, level)) for each in taps.windows])
+            families[NETWORK] = slice(values.shape[1], values.shape[1] + pooled.shape[1])
+            values = np.hstack([values, pooled])
+        return Features(framing, band_hz, backbone, values, families)
+
+    @property
+    def heads(self) -> Sequence[Head]:
+        return HEADS + (NETWORK_HEADS if self.backbone else ())
+
+
+@dataclass(frozen=True, eq=False)
+class TapModel:
+    """`fit` is over all the columns of `features`. The graph and the matrices keep the families in use."""
+
+    features: Features
+    fit: BlendFit
+
+    @property
+    def families(self) -> list[str]:
+        used = {head.family for head in self.fit.shares}
+        return [name for name in self.features.families if name in used]
+
+    @property
+    def blend(self) -> Blend:
+        places = [self.features.families[name] for name in self.families]
+        return self.fit.model.on(np.concatenate([np.arange(place.start, place.stop) for place in places]))
+
+    @property
+    def recipe(self) -> dict[str, object]:
+        """The arguments of `tap_features` that give `blend` its features."""
+        return {"features": "+".join(self.families), "band_hz": list(self.features.band_hz)}
+
+    def __str__(self) -> str:
+        ranked = sorted(self.fit.shares.items(), key=lambda pair: -pair[1])
+        low_hz, high_hz = self.features.band_hz
+        heads = ", ".join(f"{share:.0%} {head}" for head, share in ranked)
+        return f"{heads}; from {low_hz:,.0f} to {high_hz:,.0f} Hz"
+
+    def graph(self) -> Graph:
+        """From a window, scaled as `draft` says, to the scores."""
+        framing, backbone = self.features.framing, self.features.backbone
+        window, parts = Expression.input(1, framing.length), []
+        if kind := "+".join(name for name in self.families if name != NETWORK):
+            parts.append(features_of(window, framing.rate_hz, kind, self.features.band_hz))
+        if backbone and NETWORK in self.families:
+            parts.append(window.call(backbone.graph()))
+        return build({"scores": self.blend.expression(column(parts))})
+
+    def draft(self, card: Card) -> Card:
+        """`card`, saying how this model is fed. Only a backbone cares how a window is scaled."""
+        backbone = self.features.backbone if NETWORK in self.families else None
+        fed = backbone.card if backbone else Card(classes=card.classes)
+        changes = {"framing": self.features.framing, "scaling": fed.scaling, "level": fed.level}
+        return card.model_copy(update={**changes, "outputs": "logits", "recipe": {}})
+
+
+def fit_tap_model(
+    features: Features, labels: Array, is_sound: Array, folds: Folds, seed: int = 0
+) -> TapModel:
+    """labels: class numbers. is_sound: (classes,). The held-out scores are in the result's `fit.scores`."""
+    fit = fit_blend(features.values, features.families, labels, is_sound, folds, features.heads, seed)
+    return TapModel(features, fit)
+
+
+def band_of(taps: TapSet) -> BandHz:
+    """The usual band, cut to what nearly all the taps hold, so that no model learns how some were stored."""
+    rate_hz, length = taps.framing.rate_hz, taps.framing.length
+    low_hz, high_hz = spectral.usual_band(rate_hz)
+    low_hz = min(max(low_hz, LEAST_CYCLES * rate_hz / length), high_hz / 8)
+    frame = min(128, length // 4)
+    sound = spectral.pre_emphasis(Expression.input(1, length))
+    power = sound.spectrum(spectral.hann(frame), hop=frame // 2).mean(1)
+    levels = run(
+        build(spectral.decibels(power / (power.max() + 1e-30))), taps.windows[:: len(taps) // BAND_TAPS + 1]
+    )
+    heard = np.flatnonzero(np.quantile(levels - levels.max(1, keepdims=True), 0.1, axis=0) > -EMPTY_DB)
+    top_hz = (heard.max(initial=0) - HANN_REACH) * rate_hz / 2 / (power.size - 1)
+    return float(round(low_hz)), float(round(np.clip(top_hz, 8 * low_hz, high_hz)))
