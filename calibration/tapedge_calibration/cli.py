@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from tapedge.cli.miss_rate import MissRateOption
+
 LabelsOption = Annotated[
     str | None, typer.Option(help="The classes in the order of the model's outputs, as a,b,...")
 ]
@@ -26,8 +28,15 @@ LevelOption = Annotated[
 
 def calibrate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A TFLite or ONNX classifier of taps.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled taps, sound and defective.")],
     out: Annotated[Path, typer.Option(help="Where to write the copy that holds the card.")],
+    data: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[DATA]",
+            help="Labelled taps, sound and defective. Leave it out to move only the miss rate.",
+        ),
+    ] = None,
+    miss_rate: MissRateOption = None,
     labels: LabelsOption = None,
     sound: SoundOption = None,
     held_out: HeldOutOption = False,
@@ -35,10 +44,10 @@ def calibrate(
     scaling: ScalingOption = None,
     level: LevelOption = None,
 ) -> None:
-    """Give a classifier its card: calibrated confidence, thresholds and what its taps sound like."""
+    """Give a classifier its card (confidence, checks and thresholds), or move a card's miss rate."""
     from tapedge.inspection.display import aligned
     from tapedge_calibration.calibrate import Options, calibrate_file
 
-    card = calibrate_file(model, data, out, Options(labels, sound, held_out, rate, scaling, level))
+    card = calibrate_file(model, data, out, Options(labels, sound, held_out, rate, scaling, level, miss_rate))
     print(f"Wrote {out}")
     print(aligned(card.describe()))

@@ -1,16 +1,115 @@
-"""Cross-validation folds that keep a specimen's rows together, since rows of one specimen are near copies."""
+"""What is held out. Examples of one specimen are near copies, so they stay on one side of every split."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.errors import DataError
 
 Specimens = Sequence[str] | Array | None
 """A name or number for each row. A row with an empty name, or every row for None, is its own specimen."""
 Folds = Sequence[tuple[Array, Array]]
 """(training rows, held-out rows)"""
 FOLDS = 5
+LEAST_OF_A_CLASS = 4
+
+
+class Labelled(Protocol):
+    """Taps or images, as `TapSet` describes them."""
+
+    @property
+    def labels(self) -> Array: ...
+    @property
+    def specimens(self) -> Array: ...
+    @property
+    def spots(self) -> Array: ...
+    @property
+    def named_spots(self) -> Array: ...
+    @property
+    def sources(self) -> Array: ...
+    @property
+    def positions(self) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """groups: (n,) numbers of what stays together. words and notes: what the card says of it."""
+
+    folds: Folds
+    groups: Array
+    words: str
+    notes: tuple[str, ...]
+
+    @property
+    def fold_of(self) -> Array:
+        """(n,) the fold that holds each example out; one past the last for those that none does."""
+        numbers = np.full(len(self.groups), len(self.folds))
+        for number, (_, held) in enumerate(self.folds):
+            numbers[held] = number
+        return numbers
+
+
+def split(examples: Labelled, folds: int = FOLDS, seed: int = 0) -> Split:
+    """Holds out whole specimens. A class with fewer than two is cut into runs of neighbouring files instead,
+    since neighbours are usually one specimen or one sitting.
+
+    One fold holds out a fifth, or more where a class has under five groups.
+    """
+    classes, labels = np.unique(examples.labels, return_inverse=True)
+    named = examples.specimens != ""
+    groups = np.unique(examples.specimens, return_inverse=True)[1] + (runs := max(folds, FOLDS))
+    lacking = []
+    for label, name in enumerate(classes.tolist()):
+        rows = labels == label
+        if len(set(groups[rows & named].tolist())) < 2:
+            lacking.append(name)
+        else:
+            rows &= ~named
+        if rows.any():
+            groups[rows] = _runs(examples.spots[rows], examples.sources[rows], runs)
+    by_specimen, groups = groups >= runs, np.unique(groups, return_inverse=True)[1]
+
+    count = folds if folds > 1 else int(np.clip(specimens_per_class(labels, groups).min(), 2, FOLDS))
+    parts = specimen_folds(labels, groups, count, seed)[:folds]
+    units = [
+        unit
+        for unit, rows in (("whole specimens", by_specimen), ("runs of neighbouring files", ~by_specimen))
+        if rows.any()
+    ]
+    words = f"with {' and '.join(units)} left out" + (f" in {len(parts)} folds" if folds > 1 else "")
+    if by_specimen.all():
+        return Split(parts, groups, words, ())
+    why = f"{lacking[0]!r} has fewer than two" if lacking else f"{(~named).sum():,} examples name none"
+    note = f"Specimens could not be left out: {why if named.any() else 'the data names none'}."
+    return Split(parts, groups, words, (f"{note} Expect less than these rates on a new specimen.",))
+
+
+def require_enough(examples: Labelled) -> None:
+    """Refuses a class that is too small to be both trained on and tested."""
+    classes, firsts, counts = np.unique(examples.labels, return_index=True, return_counts=True)
+    if counts[rare := counts.argmin()] < LEAST_OF_A_CLASS:
+        raise DataError(
+            f"The class '{classes[rare]}' has {counts[rare]} taps (in {examples.sources[firsts[rare]]}), "
+            f"but a class needs at least {LEAST_OF_A_CLASS}. Record more, or check the label's spelling."
+        )
+
+
+def _runs(spots: Array, sources: Array, count: int) -> Array:
+    """(n,) run numbers for one class. Spots stay whole, unless there is only one.
+
+    Runs of one number are left out together, whatever their class: they often lie alike on their parts, and
+    then sound more like each other than like their own classes.
+    """
+    _, firsts, numbers = np.unique(spots, return_index=True, return_inverse=True)
+    if len(firsts) == 1:
+        return np.arange(len(spots)) * count // len(spots)
+    names = [re.sub(r"\d+", lambda digits: digits[0].zfill(12), name) for name in sources[firsts].tolist()]
+    ranks = np.lexsort((firsts, names)).argsort()
+    return np.asarray(ranks[numbers] * min(count, len(ranks)) // len(ranks))
 
 
 def specimen_numbers(specimens: Specimens, count: int) -> Array:
@@ -46,22 +145,6 @@ def specimen_folds(labels: Array, specimens: Specimens, folds: int = FOLDS, seed
         filled[fold] += shares[specimen]
     held = fold_of[numbers]
     return [(np.flatnonzero(held != fold), np.flatnonzero(held == fold)) for fold in range(len(filled))]
-
-
-def validation_folds(labels: Array, specimens: Specimens, folds: int, seed: int) -> Folds:
-    """As `--folds` asks. One fold holds out a fifth, or more where a class has under five specimens."""
-    if folds > 1:
-        return specimen_folds(labels, specimens, folds, seed)
-    parts = np.clip(specimens_per_class(labels, specimens).min(), 2, FOLDS)
-    return specimen_folds(labels, specimens, parts, seed)[:1]
-
-
-def runs_of(labels: Array, count: int) -> Array:
-    """(n,) groups for rows that name none: each class's rows, in their order, cut into `count` runs."""
-    runs = labels * count
-    for label, rows in enumerate(np.bincount(labels)):
-        runs[labels == label] += np.arange(rows) * count // rows
-    return runs
 
 
 def turns_of(labels: Array, spots: Array) -> Array:

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapedge.arrays import Array
-from tapedge.engine.kelm import Kelm
-from tapedge.graph.card import Card
+from tapedge.graph.card import MISS_RATE, Card
+from tapedge.graph.kelm import Kelm
 from tapedge.images import texture
 from tapedge.images.dataset import ImageSet
 from tapedge.images.recipe import FeatureSet, descriptor_of
 from tapedge.taps.tapset import classes_of, sound_classes, targets_of
 from tapedge_calibration.card import Described, fit_card
-from tapedge_calibration.folds import runs_of, specimen_numbers, specimens_per_class, validation_folds
+from tapedge_calibration.folds import split
 from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import Projection, on_columns, standardise, whiten
 from tapedge_calibration.rsae import Rsae
@@ -44,26 +43,32 @@ SEARCHES = {
 }
 """For each architecture, what cross-validation chooses among."""
 
-RUNS_PER_CLASS = 10
-
 
 def features_for(arch: str) -> FeatureSet:
     return "all" if arch == "auto" else "texture"
 
 
 def fit_image_model(
-    images: ImageSet, arch: str, folds: int = 5, seed: int = 0, sound: str | Sequence[str] | None = None
+    images: ImageSet,
+    arch: str,
+    folds: int = 5,
+    seed: int = 0,
+    sound: str | Sequence[str] | None = None,
+    miss_rate: float = MISS_RATE,
 ) -> tuple[Kelm, Card]:
     """Thresholds and rates come from nested cross-validation, so no choice has seen its test images."""
     classes = classes_of(images.labels.tolist())
     labels, search = targets_of(images.labels, classes), SEARCHES[arch]
     passing = sound_classes(classes, sound)
-    groups, validation, notes = groups_of(labels, images.specimens, classes)
     features, image_of = images.with_copies()
-    labels, groups = labels[image_of], groups[image_of]
-    parts = validation_folds(labels, groups, folds, seed)
+    files = np.array([str(file) for file in images.files])
+    described = Described(
+        images.labels[image_of], images.specimens[image_of], files[image_of], descriptor_of(features)
+    )
+    held = split(described, folds, seed)
+    labels, groups, notes = labels[image_of], held.groups, list(held.notes)
     scores = np.full((len(labels), len(classes)), np.nan)
-    for train, test in parts:
+    for train, test in held.folds:
         kelm, _ = fit_kelm(features[train], labels[train], groups[train], search, seed, len(classes))
         scores[test] = kelm.scores(features[test])
 
@@ -74,34 +79,14 @@ def fit_image_model(
         sound=passing,
         origin=f"KELM (gamma {gamma:g}, C {c:g}) on {name.format(' and colour' * images.recipe.coloured)}",
         recipe=images.recipe.model_dump(mode="json"),
+        miss_rate=miss_rate,
     )
-    counted = (np.arange(len(labels)) < len(images.labels)) & np.isfinite(scores[:, 0])
-    described = Described(images.labels[image_of], groups, descriptor_of(features), counted)
-    card = fit_card(draft, scores, described, f"{len(parts)} fold{'s' * (len(parts) > 1)}, {validation}")
+    scores[len(images.labels) :] = np.nan  # The checks learn from the copies, but no rate counts them.
+    card = fit_card(draft, scores, described, held.words)
     if card.measured and card.measured.balanced_accuracy < (1 + 1 / len(classes)) / 2:
         notes.append(
             f"Do not trust the class that it names: guessing would get {1 / len(classes):.0%} right, and on "
             "images left out it is nearer to that than to 100%. It needs more specimens, or classes that "
             "differ more."
         )
-    return kelm, card.model_copy(update={"notes": (*card.notes, *notes)})
-
-
-def groups_of(labels: Array, specimens: Array, classes: Sequence[str]) -> tuple[Array, str, list[str]]:
-    """The groups to leave out, their description, and what a reader of the accuracy must know."""
-    counts = specimens_per_class(labels, specimens)
-    if (specimens != "").any() and (counts > 1).sum() >= 2:
-        groups = specimen_numbers(specimens, len(labels))
-        notes = [
-            f"Only one specimen shows {name}, so the class is missed when that one is left out; add another."
-            for name, count in zip(classes, counts, strict=True)
-            if count == 1
-        ]
-        if unnamed := (specimens == "").sum():
-            notes.append(f"{unnamed:,} images name no specimen and count as one each, which may flatter.")
-        return groups, f"whole specimens left out ({groups.max() + 1:,} in all)", notes
-    note = (
-        "The accuracy may flatter: the data does not name two specimens for each class, so images of one "
-        "specimen were both trained on and tested. Give the CSV a specimen column and more specimens."
-    )
-    return runs_of(labels, RUNS_PER_CLASS), "runs of neighbouring files left out, not specimens", [note]
+    return kelm, card.changed(notes=(*card.notes, *notes))

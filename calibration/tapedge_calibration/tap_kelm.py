@@ -8,9 +8,9 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.graph.card import Card, Head
 from tapedge.graph.kelm import Kelm
+from tapedge.inspection.judging.outputs import tap_fault
 from tapedge.taps.dataset import Data, read_taps
 from tapedge.taps.features import tap_features
-from tapedge.taps.quality import tap_fault
 from tapedge.taps.tap import scale_windows
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.card import fit_card

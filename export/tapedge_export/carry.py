@@ -3,41 +3,28 @@
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.errors import ModelError
 from tapedge.graph.card import Card
-from tapedge.inspection.judging.verdict import logits_of, margin_of
+from tapedge.inspection.judging.verdict import logits_of, score_of
+from tapedge_calibration.promise import with_miss_rate
 
 COVERED = 0.99
 
 
 def check_carries_over(card: Card) -> None:
-    if card.head and card.head.features == "network":
-        raise ModelError(
-            "The model was taught on its float features, which int8 changes. "
-            "Export the model that it was taught from, then run `tapedge teach` on the int8 file."
-        )
+    """Every card does, now that none holds a head."""
 
 
 def carried_over(card: Card, exact: Array, found: Array) -> Card:
-    """The card with its pass threshold raised by the int8 error, from both models' outputs on the same taps.
+    """The card with an allowance for the int8 error, from both models' outputs on the same taps.
 
-    The rise covers `COVERED` of the errors near the threshold, and is enough that no tap passes in int8 which
-    did not in float. Fitting it anew could lower it, on taps that the model was trained on.
+    Green then keeps that much further from the held-out defects. The allowance covers `COVERED` of the errors
+    near the threshold. Fitting the card anew would flatter, on taps that the model was trained on.
     """
-    if card.thresholds is None or card.head or not card.sound:
+    if (old := card.thresholds) is None or not card.sound:
         return card
-    limit = card.thresholds.pass_margin
-    before, after = (
-        margin_of(card, logits_of(card, x) / card.thresholds.temperature) for x in (exact, found)
-    )
-    nearest = np.argsort(np.abs(before - limit))[: max(len(before) // 10, 20)]
-    usual = np.quantile((after - before)[nearest], COVERED)
-    raised = max(limit + max(usual, 0), after[before < limit].max(initial=-np.inf) + 1e-6)
-    notes = card.notes
-    if lost := np.sum((before >= limit) & (after < raised)):
-        share = lost / np.sum(before >= limit)
-        notes += (
-            f"Rates are the float model's. To allow for int8, {share:.1%} of its passes are now unsure.",
-        )
-    thresholds = card.thresholds.model_copy(update={"pass_margin": float(raised)})
-    return card.model_copy(update={"thresholds": thresholds, "notes": notes})
+    before, after = (score_of(card, logits_of(card, x) / old.temperature) for x in (exact, found))
+    nearest = np.argsort(np.abs(before - old.green[0]))[: max(len(before) // 10, 20)]
+    rise = max(float(np.quantile((after - before)[nearest], COVERED)), 0.0)
+    raised = old.changed(allowance=old.allowance + rise, green=tuple(each + rise for each in old.green))
+    card = card.changed(thresholds=raised)
+    return with_miss_rate(card, card.miss_rate) if card.held_out else card

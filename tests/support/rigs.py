@@ -17,7 +17,6 @@ from gpiozero import Device
 from gpiozero.pins import mock
 
 from support.recordings import knock
-from tapedge.inspection.judging.reference import fit_reference
 from tapedge.inspection.log import writer
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.sources import tapper
@@ -26,6 +25,7 @@ from tapedge.rig.microphone import Block
 from tapedge.taps.detector import find_taps
 from tapedge.taps.tap import Framing
 from tapedge.taps.tapset import TapSet
+from tapedge_calibration.reference import fit_reference
 
 PINS = {"coil": 17, "green": 22, "amber": 23, "red": 24, "buzzer": 25, "trigger": 27, "button": 26}
 BLOCK = 256

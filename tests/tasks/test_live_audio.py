@@ -16,10 +16,10 @@ import pytest
 
 from support.recordings import knock
 from support.rigs import heard, need_module
-from tapedge.inspection.judging.reference import fit_reference
 from tapedge.inspection.log.database import Log
 from tapedge_bench.instrument import null_sink
 from tapedge_bench.instrument.mock_instrument import RELEASED, STRUCK, mock_instrument
+from tapedge_calibration.reference import fit_reference
 
 GIVE_UP_S = 90
 

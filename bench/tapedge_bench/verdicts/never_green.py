@@ -7,11 +7,10 @@ from typing import Annotated
 
 import numpy as np
 import typer
-from scipy.stats import mannwhitneyu
 
 from tapedge.arrays import Array
 from tapedge.inspection.judging.judge import Judge, load_judge
-from tapedge.inspection.judging.reference import Reference, fit_reference
+from tapedge.inspection.judging.reference import Reference
 from tapedge.inspection.judging.tally import Tally
 from tapedge.inspection.judging.verdict import GREEN, MISSED
 from tapedge.taps.audio import read_blocks
@@ -21,6 +20,7 @@ from tapedge.taps.table import AUDIO_SUFFIXES, files_named
 from tapedge.taps.tapset import TapSet
 from tapedge_bench.verdicts import bad_taps
 from tapedge_calibration.calibrate import Options, calibrate_file
+from tapedge_calibration.reference import fit_reference
 
 SNRS_DB = (30, 25, 20, 15, 10, 5, 0)
 REFERENCE_TAPS = 20
@@ -114,19 +114,19 @@ def references(train: TapSet, test: TapSet, sound: tuple[str, ...]) -> Reference
     for start in range(0, min(len(good), len(bad)) - REFERENCE_TAPS + 1, REFERENCE_TAPS):
         run = slice(start, start + REFERENCE_TAPS)
         untested = fit_reference("bench", good[run])
-        made.append(tested := untested.with_defects(bad[run]))
-        deviations = untested.deviations(test.windows)
-        auc = mannwhitneyu(deviations[~is_sound], deviations[is_sound]).statistic / (
-            is_sound.sum() * (~is_sound).sum()
-        )
+        made.append(tested := fit_reference("bench", good[run], bad[run]))
+        tally, judge = Tally(untested.card), untested.judge()
+        for tap, sound_tap in zip(test, is_sound, strict=True):
+            tally.add(int(not sound_tap), judge.judge(tap))
         assert untested.card.measured
-        matched, judge = deviations <= 1, tested.judge()
+        rates, judge = tally.rates(), tested.judge()
         passed = np.array([judge.judge(tap).verdict in GREEN for tap in test])
         rows.append([
-            auc, untested.card.measured.false_call_rate, 1 - matched[is_sound].mean(),
-            matched[~is_sound].mean(), passed[~is_sound].mean(), passed[is_sound].mean(),
+            tally.auc(), untested.card.measured.false_call_rate, rates["false_call_rate"].value,
+            rates["sound_pass_rate"].value, rates["false_pass_rate"].value,
+            passed[~is_sound].mean(), passed[is_sound].mean(),
         ])  # fmt: skip
-    names = ("AUC", "False calls, as it estimates", "False calls", "Defects within its limit")
+    names = ("AUC", "False calls, as it estimates", "False calls", "Sound matched", "Defects matched")
     names_tested = ("Tested: defects passed", "Tested: sound passed")
     print(f"| {len(rows)} references | First | Mean | Lowest | Highest |\n|---|--:|--:|--:|--:|")
     for name, values in zip(names + names_tested, np.array(rows).T, strict=True):
@@ -142,6 +142,7 @@ def main(
     noise: Annotated[Path, typer.Argument(help="A folder of recordings that hold no taps.")],
     foreign: Annotated[list[Path], typer.Argument(help="DATA of other materials.")],
     seed: int = 0,
+    sweep: Annotated[bool, typer.Option(help="Also lay each tap in noise.")] = True,
 ) -> None:
     with TemporaryDirectory() as folder:
         carded = Path(folder, model.name)
@@ -159,7 +160,8 @@ def main(
         np.concatenate([load_taps(data, framing).windows for data in foreign]),
         rng,
     )
-    noise_sweep(judges, tested, recordings, rng)
+    if sweep:
+        noise_sweep(judges, tested, recordings, rng)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,15 @@ from tapedge.cli.options import BackendOption
 
 
 def evaluate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file with a card.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A model file with a card, or a reference's name or file.")
+    ],
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A label table, class folders or a log.")],
     backend: BackendOption = "auto",
+    sound: Annotated[str | None, typer.Option(help="For a reference: the label of the good taps.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Measure a model on labelled data: error rates and the confusion matrix."""
+    """Measure a model or a reference on labelled data: error rates and the confusion matrix."""
     import json
     import os
 
@@ -24,7 +27,7 @@ def evaluate(
     from tapedge.tasks import evaluate as task
 
     problems: list[str] = []
-    tally = task.evaluate(model, data, backend, problems, min(os.cpu_count() or 1, 16))
+    tally = task.evaluate(model, data, backend, problems, min(os.cpu_count() or 1, 16), sound)
     if as_json:
         print(json.dumps(task.summary_of(tally)))
     else:

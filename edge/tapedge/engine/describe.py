@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from tapedge.engine.kelm_file import read_kelm
 from tapedge.engine.model import Model, load_model
-from tapedge.graph.card_file import holds_kelm, read_card
+from tapedge.graph.card_file import read_card
 from tapedge.graph.form import Conv
 from tapedge.graph.modelfile import find_model, format_of, read_model_bytes
 from tapedge.graph.read import read_graph
@@ -16,14 +15,7 @@ def describe(path: Path, backend: str) -> list[tuple[str, str]]:
     content = read_model_bytes(path)
     card = read_card(path)
     lines = [("File", f"{path} ({format_of(content)}, {len(content) / 1000:,.0f} kB)")]
-    if holds_kelm(path):
-        kelm = read_kelm(path)
-        lines += [
-            ("Back end", "numpy: it is a KELM, which is fixed matrices"),
-            ("Input", f"{kelm.feature_count:,} features"),
-        ]
-    else:
-        lines += _network(load_model(path, backend))
+    lines += _network(load_model(path, backend))
     return lines + (
         card.describe() if card else [("Card", "none, so it never passes a tap; run tapedge calibrate")]
     )
@@ -42,6 +34,6 @@ def _network(model: Model) -> list[tuple[str, str]]:
         weights = sum(op.weights.size for op, _ in convs)
         work = sum(op.weights.size * output.length for op, output in convs)
         lines.append(
-            ("Network", f"{len(convs)} {types} layers, {weights:,} weights, {work:,} multiplies a run")
+            ("Layers", f"{len(convs)} {types} layers, {weights:,} weights, {work:,} multiplies a run")
         )
     return lines

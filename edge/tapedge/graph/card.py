@@ -1,86 +1,23 @@
-"""The model card: all that turns a classifier's scores into verdicts, and how good those are."""
+"""The model card: all that turns a classifier's scores into verdicts, and what those verdicts promise."""
 
-import base64
-import json
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from tapedge.arrays import Array
-from tapedge.errors import ModelError, TapedgeError
+from tapedge.graph.stored import Matrix, Part, Stored
 from tapedge.taps.tap import Framing, Scaling
 from tapedge.taps.tapset import MAX_CLASSES, MAX_NAME
 
-VERSION = 1
-BURSTS = 58
+MISS_RATE = 0.05
+UNBOUNDED = 1e30
 
-
-def _to_matrix(value: Any) -> Array:
-    if isinstance(value, dict):
-        kind, shape, data = value.get("type"), value.get("shape"), value.get("base64")
-        if kind not in ("<f4", "<f8") or not isinstance(data, str) or not isinstance(shape, list):
-            raise ValueError("expected a type, a shape and base64 data")
-        if not all(type(size) is int for size in shape):
-            raise ValueError("expected whole numbers in its shape")
-        value = np.frombuffer(base64.b64decode(data), kind).reshape(shape)
-    if not isinstance(value, np.ndarray) or not (np.abs(value) < 1e30).all():
-        raise ValueError("expected an array of finite numbers")
-    return value
-
-
-def _from_matrix(matrix: Array) -> dict[str, Any]:
-    kind = "<f4" if matrix.dtype == np.float32 else "<f8"
-    return {
-        "type": kind,
-        "shape": matrix.shape,
-        "base64": base64.b64encode(matrix.astype(kind).tobytes()).decode(),
-    }
-
-
-Matrix = Annotated[Array, PlainValidator(_to_matrix), PlainSerializer(_from_matrix)]
 Outputs = Literal["logits", "probabilities"]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME, pattern=r"^\P{Cc}*$")]
 Positive = Annotated[float, Field(gt=1e-12, lt=1e12)]
 Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-
-class Stored(Part):
-    """A part that is kept as JSON, with a format version."""
-
-    version: int = VERSION
-
-    def to_json(self) -> bytes:
-        return self.model_dump_json().encode()
-
-    @classmethod
-    def from_json(cls, text: bytes | str) -> Self:
-        """Raises a clause, for the caller to put the file's name to."""
-        what = f"the {cls.__name__.lower()}"
-        try:
-            content = json.loads(text)
-            found = content.get("version") if isinstance(content, dict) else None
-            if not isinstance(found, int) or found <= VERSION:
-                return cls.model_validate(content)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"]))
-            raise ModelError(f"{what} is damaged at {place[:80]!r}: {first['msg']}") from error
-        except (ValueError, RecursionError, OverflowError, TapedgeError) as error:
-            raise ModelError(f"{what} is damaged: {str(error).rstrip('.')}") from error
-        raise ModelError(f"{what} has format version {found}, newer than {VERSION}; update tapedge")
+Count = Annotated[int, Field(ge=0)]
 
 
 class Equipment(Part):
@@ -99,80 +36,109 @@ class Equipment(Part):
         ]
 
 
-class Head(Part):
-    """A KELM that scores in the network's place: its pooled features (`network`) or tap features."""
+class Probe(Part):
+    """An output learnt from examples: a vector of `features`, less `mean`, times `weights`, then pooled.
 
-    features: Name
-    matrices: dict[str, Matrix]
-
-
-class Thresholds(Part):
-    """Scores over `temperature` are log-probabilities; the margins are log-odds of sound against defect.
-
-    tested: labelled defects of the material at hand stand behind `pass_margin`.
-    usable: enough sound examples reach it for a pass to mean anything.
+    weights: (features, m), or (features,) to scale each. pooling: the length of the result, which makes a
+    Mahalanobis distance; the length of its positive part; or its largest value.
     """
 
-    temperature: Positive = 1.0
-    pass_margin: float
-    defect_margin: float
-    tested: bool = True
-    usable: bool = True
-
-
-class Gate(Part):
-    """What the training examples were like: a Mahalanobis distance, scaled so that 1 is the limit."""
-
+    features: Name
     mean: Matrix
-    whitening: Matrix
+    weights: Matrix
+    pooling: Literal["length", "excess", "largest"] = "length"
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.mean.ndim != 1 or self.whitening.ndim != 2 or len(self.whitening) != len(self.mean):
-            raise ValueError("expected a mean of (n,) and a whitening matrix of (n, m)")
+        if self.mean.ndim != 1 or self.weights.ndim > 2 or self.weights.shape[:1] != self.mean.shape:
+            raise ValueError("expected a mean of (n,) and weights of (n,) or (n, m)")
+        if not self.weights.size:
+            raise ValueError("expected at least one weight")
         return self
 
-    def distance(self, descriptors: Array) -> Array:
-        """(...,) for (..., n)."""
-        if descriptors.shape[-1] != len(self.mean):
-            raise ModelError(f"The card describes {len(self.mean)} features, not {descriptors.shape[-1]}.")
-        whitened = (descriptors - self.mean) @ self.whitening
-        distance: Array = np.sqrt(np.vecdot(whitened, whitened))
-        return distance
+
+class Check(Part):
+    """An example whose `output` is not between `low` and `high` gets the verdict `effect`, for `reason`.
+
+    green_only: it withholds green but not red, since a defect may well be dull or rattle.
+    label: it applies only where this is the top class.
+    """
+
+    output: str
+    low: float = -UNBOUNDED
+    high: float = UNBOUNDED
+    effect: Literal["retap", "unsure"] = "retap"
+    reason: str
+    green_only: bool = False
+    label: Name | None = None
 
 
-class Guard(Part):
-    """A linear test on `evidence_of` a tap, which a green tap must pass."""
+class Thresholds(Part):
+    """Limits on the score: the log-odds of sound against defect, after dividing the logits by `temperature`.
 
-    against: Name
-    weights: Matrix
-    least: float
+    green: for the mean score of one tap, two taps and so on; the last also serves for more.
+    allowance: how far int8 may raise a defect's score. `green` includes it.
+    proven: the bound on the miss rate holds, so that green is `pass` and not `match`.
+    """
 
-    def stops(self, evidence: Array) -> bool:
-        if evidence.shape != self.weights.shape:
-            raise ModelError(f"The card's guards weigh {self.weights.size} features, not {evidence.size}.")
-        return not evidence @ self.weights >= self.least
+    temperature: Positive = 1.0
+    green: Annotated[tuple[float, ...], Field(min_length=1)]
+    red: float
+    allowance: float = 0.0
+    proven: bool = False
 
 
-class Limits(Part):
-    """The worst of each `tapedge.taps.quality.Quality` that a tap may show. The defaults need no model."""
+class HeldOut(Part):
+    """How labelled examples fared that the model was not fitted to. Each array has an entry an example.
 
-    quietest_db: float = -90.0
-    loudest_db: float = 20.0
-    noise_db: float = -10.0
-    boom_db: float = 1.0
-    clipping: float = 0.3
-    # Loose for the first third of the window, over which a phone's limiter and codec can smear a strike.
-    bursts_db: Matrix = Field(default_factory=lambda: np.repeat([15.0, 6.0, 15.0], [9, 20, BURSTS // 2]))
-    click_db: float = 60.0
-    dropout_ms: float = 1.0
-    missing: float = 0.5
+    flaws: a defect's flaw, numbered from 1, or 0 for a sound example. spots, folds: numbered from 0.
+    may_pass, may_fail: the checks and the top class left green, or red, open.
+    specimens: how many the flaws came from; None where the data names none.
+    doubt: why these scores may flatter, if they may. They then earn no `pass`.
+    """
+
+    scores: Matrix
+    flaws: Matrix
+    spots: Matrix
+    folds: Matrix
+    may_pass: Matrix
+    may_fail: Matrix
+    classes: tuple[Name, ...]
+    specimens: Count | None = None
+    doubt: str = ""
 
     @model_validator(mode="after")
-    def _has_every_burst(self) -> Self:
-        if self.bursts_db.shape != (BURSTS,):
-            raise ValueError(f"expected {BURSTS} limits on bursts")
+    def _fits_together(self) -> Self:
+        arrays = self.scores, self.flaws, self.spots, self.folds, self.may_pass, self.may_fail
+        kinds, shapes = "".join(each.dtype.kind for each in arrays), {each.shape for each in arrays}
+        if kinds != "fuuubb" or shapes != {(self.scores.size,)} or not self.scores.size:
+            raise ValueError("expected a score, three numbers and two flags for each example")
         return self
+
+
+class OperatingPoint(Part):
+    """What a miss rate gives: the shares of a flaw's examples and of sound ones that turn green."""
+
+    miss_rate: Share
+    defects_green: Share
+    sound_green: Share | None
+    proven: bool
+
+
+class Promise(Part):
+    """What the held-out flaws show.
+
+    detection: the share of a flaw's examples that do not turn green, averaged over flaws.
+    least_detection: its 95 % lower bound. lacking: what a `pass` still needs; empty if nothing.
+    """
+
+    flaws: Count
+    specimens: Count | None
+    classes: tuple[Name, ...]
+    detection: Share
+    least_detection: Share
+    lacking: str
+    table: tuple[OperatingPoint, ...]
 
 
 class Measured(Part):
@@ -182,18 +148,19 @@ class Measured(Part):
     count: int
     accuracy: Share
     balanced_accuracy: Share
-    false_pass_rate: Share | None
-    false_call_rate: Share | None
-    undecided_rate: Share
-    sound_pass_rate: Share | None
+    false_pass_rate: Share | None = None
+    false_call_rate: Share | None = None
+    undecided_rate: Share = 1.0
+    sound_pass_rate: Share | None = None
 
 
 class Card(Stored):
-    """A draft names the classes and the input; `tapedge_calibration.card.fit_card` fills in the rest.
+    """A draft names the classes, the input and the miss rate; `fit_card` fills in the rest.
 
     scaling, level: see `scale_windows`. recipe: whatever else the model's kind needs to make its input.
-    gate and limits hold all that the model knows; a class with a gate of its own must also pass that one.
-    Green takes sound_limits and the guards too.
+    miss_rate: the share of a new flaw's examples that may turn green.
+    measures: which version of the tap measures the probes and the checks were fitted to.
+    probes: outputs beside those measures, by name. checks: in the order in which they are tried.
     """
 
     kind: Literal["taps", "images", "reference"] = "taps"
@@ -206,14 +173,14 @@ class Card(Stored):
     origin: str = ""
     simulated: bool = False
     equipment: Equipment = Field(default_factory=Equipment)
-    recipe: dict[str, Any] = {}
-    head: Head | None = None
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    miss_rate: Annotated[float, Field(gt=0, le=0.5)] = MISS_RATE
+    measures: Literal[1, 2] = 2
+    probes: dict[str, Probe] = Field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
     thresholds: Thresholds | None = None
-    gate: Gate | None = None
-    class_gates: dict[str, Gate] = {}
-    limits: Limits = Field(default_factory=Limits)
-    sound_limits: Limits = Field(default_factory=Limits)
-    guards: tuple[Guard, ...] = ()
+    held_out: HeldOut | None = None
+    promise: Promise | None = None
     measured: Measured | None = None
     notes: tuple[str, ...] = ()
 
@@ -240,51 +207,6 @@ class Card(Stored):
 
     def describe(self) -> list[tuple[str, str]]:
         """(name, text) lines for people."""
-        lines = [
-            ("Classes", ", ".join(self.classes)),
-            ("Sound", ", ".join(self.sound) or "none: it never passes"),
-        ]
-        if self.kind != "images":
-            framing = self.framing
-            window = f"{framing.length} samples at {framing.rate_hz} Hz, from {framing.lead} before the onset"
-            scaled = {"none": "times", "peak": "to a peak of", "standard": "to a deviation of"}[self.scaling]
-            as_heard = (self.scaling, self.level) == ("none", 1)
-            lines.append(("Window", window if as_heard else f"{window}, scaled {scaled} {self.level:g}"))
-        if self.head:
-            lines += [
-                (
-                    "Head",
-                    f"KELM on {self.head.features} features, which gives the verdicts and any rates below",
-                ),
-                (
-                    "Stock runtimes",
-                    "do not run the head: they and Model.logits give the network's own scores",
-                ),
-            ]
-        lines += [
-            ("Origin", self.origin),
-            ("Simulated", "trained on simulation: it never passes a real tap" if self.simulated else ""),
-            (
-                "Equipment",
-                ", ".join(f"{name} {value}" for name, value in self.equipment if value is not None),
-            ),
-        ]
-        if measured := self.measured:
-            accuracy = f"{measured.accuracy:.1%} (balanced {measured.balanced_accuracy:.1%})"
-            green = "passed" if self.thresholds and self.thresholds.tested else "matched"
-            rates = (
-                (f"Defects {green}", measured.false_pass_rate),
-                (f"Sound {green}", measured.sound_pass_rate),
-                ("False calls", measured.false_call_rate),
-                ("Undecided", measured.undecided_rate),
-            )
-            lines += [
-                ("Measured on", f"{measured.count:,} {self.examples}, {measured.validation}"),
-                ("Accuracy", accuracy if self.kind != "reference" else ""),
-                *(
-                    (name, f"{rate:.1%}")
-                    for name, rate in rates
-                    if rate is not None and (self.sound or name == "Undecided")
-                ),
-            ]
-        return [line for line in lines if line[1]] + [("Note", note) for note in self.notes]
+        from tapedge.graph.card_words import describe
+
+        return describe(self)

@@ -21,13 +21,9 @@ def read_card(model: Path | bytes) -> Card | None:
 
 
 def holds_kelm(path: Path) -> bool:
-    """Whether the file is fixed matrices, as an `.npz` or in ONNX, and not a network."""
-    content = read_model_bytes(path)
-    with naming(path):
-        if format_of(content) == "npz":
-            return True
-    card = read_card(path)
-    return card is not None and not card.head and (card.kind == "images" or "features" in card.recipe)
+    from tapedge.graph.kelm_file import holds_matrices
+
+    return holds_matrices(read_model_bytes(path))
 
 
 def with_card(model: bytes, card: Card) -> bytes:

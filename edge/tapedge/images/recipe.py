@@ -9,7 +9,7 @@ from PIL import Image
 from pydantic import Field, field_validator
 
 from tapedge.arrays import Array, Floats
-from tapedge.graph.card import Part
+from tapedge.graph.stored import Part
 from tapedge.images import colour, pyramid, texture
 from tapedge.images.counts import MAX_SIDE
 from tapedge.images.read import Box, Picture, read_image

@@ -7,14 +7,14 @@ from pathlib import Path
 from tapedge.errors import RigError
 from tapedge.graph.card import Equipment
 from tapedge.inspection.display import say, say_fault
-from tapedge.inspection.judging.judge import Check, Judge
+from tapedge.inspection.judging.judge import Judge, SpotCheck
+from tapedge.inspection.judging.outputs import tap_fault
 from tapedge.inspection.judging.verdict import MISSED, Verdict
 from tapedge.inspection.log.records import Clip
 from tapedge.inspection.sources.tapper import Tapper
 from tapedge.rig.rig import open_rig
 from tapedge.rig.settings import load_settings
 from tapedge.rig.signals import RISING, SHORT
-from tapedge.taps.quality import tap_fault
 from tapedge.taps.tap import Framing, Tap
 from tapedge.taps.tapset import TapSet, sound_classes
 
@@ -79,7 +79,7 @@ class Collector:
         names = [f"{what} {number // count}" for number in range(len(taps))]
         return TapSet.of(taps, self._tapper.framing, what, spots=names)
 
-    def check(self, judge: Judge) -> Check:
+    def check(self, judge: Judge) -> SpotCheck:
         judge.equip(self.equipment)
         check = judge.check(self.collect(f"Check: tap a known good spot {TAPS_A_SPOT} times.", TAPS_A_SPOT))
         self._tapper.show(Verdict.MATCH if check.ok else Verdict.DEFECT)
@@ -87,7 +87,7 @@ class Collector:
         return check
 
 
-def describe_check(check: Check) -> str:
+def describe_check(check: SpotCheck) -> str:
     drift = "" if check.drift is None else f"; drift {check.drift:.2f}, where 1 is the limit"
     return f"The check {'succeeded' if check.ok else 'FAILED'}: {check.reason}{drift}."
 

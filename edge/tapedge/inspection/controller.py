@@ -8,9 +8,9 @@ from typing import Any
 from tapedge.errors import SettingsError, TapedgeError
 from tapedge.inspection.collector import REFERENCE_SPOTS, TAPS_A_SPOT, Collector, describe_check
 from tapedge.inspection.display import say, say_fault
-from tapedge.inspection.judges import Chosen, choose_by_name, choose_reference, unused_name
+from tapedge.inspection.judges import Chosen, choose_by_name, choose_reference, make_reference
 from tapedge.inspection.judging.judge import Judge
-from tapedge.inspection.judging.reference import REFERENCE_FRAMING, fit_reference
+from tapedge.inspection.judging.reference import REFERENCE_FRAMING
 from tapedge.inspection.log.database import DETAILS
 from tapedge.inspection.log.dataset import job_equipment
 from tapedge.inspection.log.records import Grid, Job, Status
@@ -196,8 +196,7 @@ class Controller:
         try:
             taps = Collector(self._tapper).collect_spots("good", REFERENCE_SPOTS, TAPS_A_SPOT)
             with self._rig.watchdog.slow():
-                reference = fit_reference(unused_name(), taps, equipment=self._rig.equipment)
-                reference.save()
+                reference = make_reference(taps, self._rig.equipment)
                 self._use(choose_reference(reference.name))
             say(f"Now comparing with the new reference {reference.name}.")
         finally:

@@ -1,13 +1,14 @@
 """The one inspection loop, for the real, the simulated and the replayed rig: hear, judge, light, log."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from tapedge.arrays import Position
 from tapedge.inspection.judging.judge import Judge
-from tapedge.inspection.judging.verdict import MISSED, Judgement, Verdict, decide_spot
+from tapedge.inspection.judging.verdict import MISSED, Judgement, Verdict
 from tapedge.inspection.log.records import Clip, Entry, Event, EventKind, ImageFile, Job, JudgeInfo
 from tapedge.inspection.log.writer import LogWriter
 from tapedge.inspection.scan import Scan
@@ -23,6 +24,7 @@ class Inspection:
     ) -> None:
         self.writer, self.template = writer, template
         self.judge: Judge | None = None
+        self.judge_images: Callable[[Sequence[Judgement]], Judgement] = itemgetter(-1)
         self.info = JudgeInfo("", "", "", {})
         self.job: Job | None = None
         self.jobs: list[Job] = []
@@ -171,13 +173,15 @@ class Inspection:
             self.retaps += 1
             return None
         self._spot.append(judgement)
-        return decide_spot(self._spot) if heard.position or len(self._spot) >= self._taps_a_spot else None
+        if not heard.position and len(self._spot) < self._taps_a_spot:
+            return None
+        return (self.judge.judge_spot if self.judge else self.judge_images)(self._spot)
 
     def _judge(self, heard: Heard, source: Source) -> None:
         assert self.judge
-        judgement = self.judge.judge(heard.tap) if heard.tap else MISSED
-        if objection := source.objection():
-            judgement = replace(judgement, verdict=Verdict.RETAP, reason=objection)
+        fault = source.objection()
+        missed = MISSED._replace(reason=fault) if fault else MISSED
+        judgement = self.judge.judge(heard.tap, fault) if heard.tap else missed
         if self.template.from_files:
             self.job_for(heard.part)
         entry = self.conclude(judgement, heard, source.show)

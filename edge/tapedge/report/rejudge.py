@@ -12,7 +12,7 @@ from tapedge.graph.card import Card
 from tapedge.images.judge import ImageJudge, load_image_judge
 from tapedge.images.rows import logged_file
 from tapedge.inspection.judging.judge import Judge, load_judge
-from tapedge.inspection.judging.verdict import Judgement, decide_spot
+from tapedge.inspection.judging.verdict import Judgement
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.dataset import job_equipment, spot_recordings, spots_of
 from tapedge.inspection.log.records import Entry, Job
@@ -50,7 +50,7 @@ class SecondOpinion:
 
 def judge_again(log: Log, first: Survey, model: Path) -> SecondOpinion:
     job, last_tap = first.job, first.revision[0]
-    judge_spot: Callable[[Sequence[Entry]], list[Judgement]]
+    judge_spot: Callable[[Sequence[Entry]], Judgement]
     if job.rig == "images":
         viewer = load_image_judge(model)
         card, mismatch, judge_spot = viewer.card, None, partial(_judge_images, log, viewer)
@@ -59,21 +59,21 @@ def judge_again(log: Log, first: Survey, model: Path) -> SecondOpinion:
         card, mismatch, judge_spot = judge.card, judge.mismatch, partial(_judge_taps, log, job, judge)
     spots = spots_of(job, (entry for entry in log.each_entry(job.id) if entry.seq <= last_tap))
     second = Survey(job)
-    second.add((_entry(spot[-1], decide_spot(judge_spot(spot))) for spot in spots), lambda _: card.is_sound)
+    second.add((_entry(spot[-1], judge_spot(spot)) for spot in spots), lambda _: card.is_sound)
     before, after = first.spots(overruled=False), second.spots()
     before = before[before["tap"].searchsorted(after["tap"])]
     return SecondOpinion(model.name, card, mismatch, second, before, after)
 
 
-def _judge_images(log: Log, judge: ImageJudge, spot: Sequence[Entry]) -> list[Judgement]:
-    return [judge.judge_file(logged_file(log, entry.seq)) for entry in spot]
+def _judge_images(log: Log, judge: ImageJudge, spot: Sequence[Entry]) -> Judgement:
+    return judge.judge_spot([judge.judge_file(logged_file(log, entry.seq)) for entry in spot])
 
 
-def _judge_taps(log: Log, job: Job, judge: Judge, spot: Sequence[Entry]) -> list[Judgement]:
+def _judge_taps(log: Log, job: Job, judge: Judge, spot: Sequence[Entry]) -> Judgement:
     taps = [tap for each in spot_recordings(log, job, spot) for tap in each.taps(judge.framing)]
     if not taps:
         raise DataError(f"Tap {spot[-1].seq} of {log.path} has no audio to judge again.")
-    return [judge.judge(tap) for tap in taps]
+    return judge.judge_spot([judge.judge(tap) for tap in taps])
 
 
 def _entry(logged: Entry, said: Judgement) -> Entry:

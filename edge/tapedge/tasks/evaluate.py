@@ -11,14 +11,16 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from tapedge.errors import DataError, ModelError
+from tapedge.errors import DataError, ModelError, SettingsError
+from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
-from tapedge.inspection.judging.judge import load_judge
+from tapedge.inspection.judging.judge import Judge, load_judge
+from tapedge.inspection.judging.reference import Reference, list_references, load_reference, read_reference
 from tapedge.inspection.judging.tally import Tally
 from tapedge.inspection.judging.verdict import Judgement, Verdict
 from tapedge.taps.dataset import Recording, read_taps, recordings_of
 from tapedge.taps.table import report_problems
-from tapedge.taps.tapset import targets_of
+from tapedge.taps.tapset import sound_classes, targets_of
 
 BATCH = 2000
 RATE_NAMES = {
@@ -31,28 +33,60 @@ RATE_NAMES = {
 }
 
 
-def evaluate(model: Path, data: Path, backend: str, problems: list[str], processes: int = 1) -> Tally:
-    """Judges every labelled example. Files that cannot be used are added to `problems` and left out."""
-    card = read_card(model)
-    if card is None:
+def evaluate(
+    model: Path, data: Path, backend: str, problems: list[str], processes: int = 1, sound: str | None = None
+) -> Tally:
+    """Judges every labelled example. Files that cannot be used are added to `problems` and left out.
+
+    `model` may also be a reference's name or file, and `sound` then names the good taps' labels.
+    """
+    reference = _reference(model)
+    if sound and not reference:
+        raise SettingsError("--sound is for references; a model's card names its sound classes.")
+    if (card := reference.card if reference else read_card(model)) is None:
         raise ModelError(f"{model} has no card to name its classes; give it one with `tapedge calibrate`.")
     tally = Tally(card)
     if card.kind == "images":
         _add_images(tally, model, data, problems)
     else:
-        _add_taps(tally, model, data, backend, problems, processes)
+        _add_taps(tally, model, data, backend, problems, processes, sound)
     if not tally.count:
         report_problems(problems)
         raise DataError(f"Nothing in {data} has a label.")
     return tally
 
 
+def _reference(model: Path) -> Reference | None:
+    if model.is_file():
+        return read_reference(model) if model.suffix.lower() == ".json" else None
+    return load_reference(str(model)) if str(model) in list_references() else None
+
+
+def _judge(model: Path, backend: str) -> Judge:
+    return reference.judge() if (reference := _reference(model)) else load_judge(model, backend)
+
+
+def _truth(card: Card, labels: list[str], sound: str | None) -> dict[str, int]:
+    """Each label's class number. To a reference, every label that is not a sound one is a defect."""
+    if card.kind != "reference":
+        return dict(zip(labels, targets_of(labels, card.classes).tolist(), strict=True))
+    if not (good := sound_classes(labels, sound)) and len(labels) > 1:
+        raise DataError(f"Say which of {', '.join(labels)} are the good taps, with --sound.")
+    return {label: int(label not in good) for label in labels}
+
+
 def _add_taps(
-    tally: Tally, model: Path, data: Path, backend: str, problems: list[str], processes: int
+    tally: Tally,
+    model: Path,
+    data: Path,
+    backend: str,
+    problems: list[str],
+    processes: int,
+    sound: str | None,
 ) -> None:
     recordings = [recording for recording in recordings_of(data, problems) if recording.label]
     labels = sorted({recording.label for recording in recordings})
-    truth = dict(zip(labels, targets_of(labels, tally.card.classes).tolist(), strict=True))
+    truth = _truth(tally.card, labels, sound)
     batches = [recordings[start : start + BATCH] for start in range(0, len(recordings), BATCH)]
     work = partial(_judge_batch, model, backend)
     with ExitStack() as stack:
@@ -71,7 +105,7 @@ def _judge_batch(
     model: Path, backend: str, recordings: list[Recording]
 ) -> tuple[list[tuple[str, str, Judgement]], list[str]]:
     """Each tap's label, group and judgement, and the problems met."""
-    judge, problems = load_judge(model, backend), list[str]()
+    judge, problems = _judge(model, backend), list[str]()
     judged = [
         (recording.label, recording.specimen or recording.source, judge.judge(tap))
         for recording, tap in read_taps(recordings, judge.framing, problems)
@@ -98,6 +132,7 @@ def summary_of(tally: Tally) -> dict[str, Any]:
         "count": tally.count,
         **{name: rate.value for name, rate in rates.items()},
         "balanced_accuracy": balanced,
+        "auc": tally.auc(),
         "intervals": {name: rate.interval for name, rate in rates.items()} | {"balanced_accuracy": interval},
         "classes": tally.card.classes,
         "confusion": tally.confusion.tolist(),
@@ -114,6 +149,8 @@ def tables_of(tally: Tally) -> Group:
         if summary[name] is not None and (tally.card.sound or "pass" not in name):
             low, high = summary["intervals"][name]
             rates.add_row(words, f"{summary[name]:.2%}", f"{low:.2%} to {high:.2%}")
+    if summary["auc"] is not None:
+        rates.add_row("Area under the ROC curve", f"{summary['auc']:.4f}")
     numbers = [str(number) for number in range(1, len(classes) + 1)]  # Names are too long to head columns.
     confusion = _table("label \\ top class", *numbers)
     verdicts = _table("label \\ verdict", *Verdict)

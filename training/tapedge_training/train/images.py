@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import track
 
 from tapedge.errors import SettingsError
-from tapedge.graph.card import Card
+from tapedge.graph.card import MISS_RATE, Card
 from tapedge.images.dataset import choose_recipe, load_images
 from tapedge.images.read import Box
 from tapedge.images.rows import labelled_images
@@ -27,6 +27,7 @@ def train_images(
     crop: str | None = None,
     preprocess: bool = False,
     sound: str | None = None,
+    miss_rate: float = MISS_RATE,
 ) -> Card:
     """Writes the model to `out`, an `.npz` or an `.onnx`. Rows without a label are left out."""
     arch, box = arch or "auto", None if crop is None else parse_crop(crop)
@@ -43,7 +44,7 @@ def train_images(
     console = Console(stderr=True)
     shown = track(rows, "Reading images", console=console, transient=True, disable=not console.is_terminal)
     images = load_images(shown, choose_recipe(rows, features_for(arch), box, preprocess), problems)
-    kelm, card = fit_image_model(images, arch, folds or 5, seed, passing)
+    kelm, card = fit_image_model(images, arch, folds or 5, seed, passing, miss_rate)
     write_kelm(kelm, card, out)
     return card
 

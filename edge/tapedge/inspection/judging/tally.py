@@ -7,12 +7,10 @@ from math import sqrt
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.graph.card import Card, Measured
+from tapedge.graph.card import Card
 from tapedge.inspection.judging.verdict import GREEN, Judgement, Verdict
 
 Z_95 = 1.959964
-USABLE_PASS_RATE = 0.5
-ENOUGH_DEFECTS = 100
 
 
 @dataclass(frozen=True)
@@ -50,13 +48,6 @@ class Rate:
         return max(min((middle - spread) / total, rate), 0.0), min(max((middle + spread) / total, rate), 1.0)
 
 
-def not_usable(passed: float) -> str:
-    return (
-        f"Not usable for inspection: a threshold that keeps defects out lets only {passed:.0%} of sound "
-        "examples pass. It needs more specimens, or classes that differ more."
-    )
-
-
 class Tally:
     """An example with no top class counts as wrong. A `match` shows green, so it counts as passed."""
 
@@ -65,6 +56,7 @@ class Tally:
         self.reasons: Counter[str] = Counter()
         self.verdicts = [Counter[Verdict]() for _ in card.classes]
         self._rows: list[tuple[int, int, bool, bool, int]] = []
+        self._scores: list[float | None] = []
         self._groups: dict[str, int] = {}
 
     def add(self, truth: int, judgement: Judgement, group: str = "") -> None:
@@ -73,6 +65,7 @@ class Tally:
         top = -1 if judgement.label is None else self.card.classes.index(judgement.label)
         number = self._groups.setdefault(group, number) if group else number
         self._rows.append((truth, top, verdict in GREEN, verdict == Verdict.DEFECT, number))
+        self._scores.append(judgement.score)
         self.verdicts[truth][verdict] += 1
         if verdict in (Verdict.UNSURE, Verdict.RETAP):
             self.reasons[judgement.reason] += 1
@@ -111,24 +104,10 @@ class Tally:
         mean = float(values.mean())
         return mean, (mean - float(reach[0]), mean + float(reach[1]))
 
-    def recorded_in(self, card: Card, validation: str) -> Card:
-        """The card with these rates as its measured ones, and with what users must be told of them."""
-        rates = self.rates()
-        measured = Measured.model_validate(
-            {name: rate.value for name, rate in rates.items()}
-            | {
-                "validation": validation,
-                "count": self.count,
-                "balanced_accuracy": self.balanced_accuracy()[0],
-            }
-        )
-        passed, missed = measured.sound_pass_rate, rates["false_pass_rate"]
-        notes = list(card.notes)
-        if passed is not None and passed < USABLE_PASS_RATE:
-            notes.append(not_usable(passed))
-        if card.sound and missed.interval and missed.count < ENOUGH_DEFECTS:
-            notes.append(
-                f"With only {missed.count} defect examples, as many as {missed.interval[1]:.0%} of defects "
-                "could pass."
-            )
-        return card.model_copy(update={"measured": measured, "notes": tuple(notes)})
+    def auc(self) -> float | None:
+        """The chance that a sound example scores above a defect, among those that got a score."""
+        scores, sound = np.array(self._scores, float), self.card.is_sound[[row[0] for row in self._rows]]
+        good, bad = scores[sound & np.isfinite(scores)], np.sort(scores[~sound & np.isfinite(scores)])
+        if not len(good) or not len(bad):
+            return None
+        return float((bad.searchsorted(good, "left") + bad.searchsorted(good, "right")).mean() / 2 / len(bad))

@@ -1,4 +1,4 @@
-"""Ways to spoil windows (n, length), each at random, so that guards can learn what to stop."""
+"""Random changes to windows (n, length), from which vetoes learn what to stop and what to let be."""
 
 import numpy as np
 
@@ -33,12 +33,12 @@ def _with_noise(
     return noisy
 
 
-def jostled(windows: Array, framing: Framing, rng: np.random.Generator) -> Array:
-    """Changes that a guard must not mind: a little gain, delay and noise."""
+def jittered(windows: Array, framing: Framing, rng: np.random.Generator) -> Array:
+    """Changes that a veto must not mind: a little gain, delay and noise."""
     moved = _delayed(windows, _each(-1e-4, 2e-4, windows, rng) * min(framing.rate_hz, 24 * framing.length))
     noisy = _with_noise(moved, _each(30, 50, windows, rng), _each(0, 1, windows, rng), framing, rng)
-    jostled: Array = noisy * 10 ** (_each(-3, 1, windows, rng) / 20)
-    return jostled
+    jittered: Array = noisy * 10 ** (_each(-3, 1, windows, rng) / 20)
+    return jittered
 
 
 def limited(windows: Array, framing: Framing, rng: np.random.Generator) -> Array:
@@ -65,7 +65,9 @@ def in_noise(windows: Array, framing: Framing, rng: np.random.Generator) -> Arra
 
 
 def hit_twice(windows: Array, framing: Framing, rng: np.random.Generator) -> Array:
-    second = _delayed(rng.permutation(windows), _each(0.004, 0.015, windows, rng) * framing.rate_hz)
+    """Within the first third of a usual window, where a second hit hides in the ringing."""
+    span = min(framing.length, framing.rate_hz * Framing.length / Framing.rate_hz)
+    second = _delayed(rng.permutation(windows), _each(0.1, 0.35, windows, rng) * span)
     ceiling = _peaks(windows).max()
     both: Array = (windows + _each(0.5, 1, windows, rng) * second).clip(-ceiling, ceiling)
     return both

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tapedge.cli.miss_rate import MissRateOption
 from tapedge.cli.options import MoreInputs, RigOption, SettingsOption
 
 
@@ -23,7 +24,7 @@ def reference(
         ),
     ] = None,
     defects: Annotated[
-        bool, typer.Option("--defects", help="Test it on known defects, after which taps can pass.")
+        bool, typer.Option("--defects", help="Test it on known defects. Enough of them turn match into pass.")
     ] = False,
     check: Annotated[
         bool, typer.Option("--check", help="Tap a known good spot, and show the drift.")
@@ -33,22 +34,31 @@ def reference(
         int | None, typer.Option(min=1, max=100, help="Spots to tap 5 times each: 4 good, or 2 defective.")
     ] = None,
     sound: Annotated[str | None, typer.Option(help="The label of the good taps in DATA.")] = None,
+    miss_rate: MissRateOption = None,
+    rate: Annotated[
+        int | None, typer.Option(help="A new reference's sample rate in Hz. Default: from the data.")
+    ] = None,
+    window: Annotated[int | None, typer.Option(help="Its window in samples. Default: from the data.")] = None,
     rig: RigOption = None,
     settings: SettingsOption = None,
 ) -> None:
     """Tap known good spots, for `run` to compare with. It needs no training."""
     from tapedge.inspection.collector import describe_check
     from tapedge.inspection.display import aligned
-    from tapedge.tasks import reference as task
+    from tapedge.inspection.judging.reference import list_references
+    from tapedge_calibration import reference_command as task
 
     if more and not inputs:
         raise typer.BadParameter(f"put --input before {more[0]}, or quote a name that has spaces.")
     files = [*(inputs or ()), *(more or ())]
     if inputs and name and Path(name).is_file():  # As a shell's wildcard gives them, with no name before.
         files, name = [*inputs, Path(name), *(more or ())], None
-    origin = task.TapsFrom(files, rig, settings, spots)
+    origin = task.TapsFrom(files, rig, settings, spots, sound)
     if defects + check + listing > 1:
         raise typer.BadParameter("give one of --defects, --check and --list.")
+    kept = defects or check or listing or (miss_rate and not files and name in list_references())
+    if kept and (rate or window):
+        raise typer.BadParameter("--rate and --window are for a new reference.")
     if listing:
         print("\n".join(task.describe_references()) or "There is no reference yet.")
     elif check:
@@ -56,6 +66,11 @@ def reference(
         print(describe_check(result))
         raise typer.Exit(0 if result.ok else 1)
     else:
-        made = task.try_on_defects(name, origin) if defects else task.make_reference(name, origin, sound)
+        if defects:
+            made = task.try_on_defects(name, origin, miss_rate)
+        elif kept and name and miss_rate:
+            made = task.move_miss_rate(name, miss_rate)
+        else:
+            made = task.make_reference(name, origin, miss_rate, rate, window)
         print(aligned(made.card.describe()))
         print(f"Kept as {made.name}; `tapedge run` without --model uses the newest reference.")
