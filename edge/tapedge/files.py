@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import stat
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -68,15 +69,21 @@ def write_output(path: Path, content: bytes, mode: int = 0o666) -> None:
     write_atomically(path, content, mode)
 
 
+def written_by_tapedge(path: Path) -> _Kind | None:
+    """The kind of file that it is, if it is one of ours."""
+    with suppress(OSError, ValueError):  # An empty file cannot be mapped.
+        if path.is_file():
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return next((kind for kind, mark in _MARKS if re.match(mark, content, re.DOTALL)), None)
+    return None
+
+
 def _kind_of(path: Path) -> _Kind | None:
     """What tapedge wrote there; None where there is nothing to lose. Anyone else's file is an error."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return None
-    if path.is_file():
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            for kind, mark in _MARKS:
-                if re.match(mark, content, re.DOTALL):
-                    return kind
+    if kind := written_by_tapedge(path):
+        return kind
     raise SettingsError(f"{path} was not written by tapedge, and must be kept; move it, or use another name.")
 
 

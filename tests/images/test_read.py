@@ -90,14 +90,14 @@ def test_real_b_scans_keep_their_16_bits(shared):
 def test_unusable_files_are_named_with_the_cause(tmp_path):
     image = Image.fromarray(GREY)
     image.save(tmp_path / "pages.tif", append_images=[image])
-    image.save(tmp_path / "gif.png", "GIF")
+    image.save(tmp_path / "eps.png", "EPS")
     image.save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:500])
     Image.fromarray(np.full((9, 9), np.nan, np.float32)).save(tmp_path / "nan.tif")
     Image.new("1", (8000, 8000)).save(tmp_path / "huge.png")
     causes = {
         "pages.tif": "several images",
-        "gif.png": "no PNG",
+        "eps.png": "no PNG",
         "cut.png": "damaged",
         "nan.tif": "not finite",
     }

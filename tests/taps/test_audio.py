@@ -1,3 +1,4 @@
+import struct
 import warnings
 
 import numpy as np
@@ -111,3 +112,20 @@ def test_wav_as_programs_write_it_matches_scipy_or_is_refused(shared):
         theirs = soxr.resample(channels, rate_hz, RATE)
         assert np.abs(theirs - ours[:, None]).max(0).min() < 1e-4, path.name
     assert len(refused) == 5
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("top_byte", [0xFFFFFFFF, 0x00FFFFFF])
+def test_24_bits_in_4_bytes_as_arecord_writes_them(tmp_path, channels, top_byte):
+    words = (np.round(TWO_TAPS * 2**23).astype(np.int64) & top_byte).astype("<u4").repeat(channels).tobytes()
+    form = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, channels, RATE, 4 * channels * RATE, 4 * channels, 24)
+    body = b"WAVE" + form + b"data" + struct.pack("<I", len(words)) + words
+    (tmp_path / "a.wav").write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
+    np.testing.assert_allclose(read(tmp_path / "a.wav"), TWO_TAPS, atol=2e-7)
+
+
+def test_the_arecord_case_gives_its_five_taps(shared):
+    path = shared / "cases/arecord_S24_LE.wav"
+    times_s = [tap.time_s for tap in taps_in_file(path, Framing())]
+    assert times_s == pytest.approx([0.25, 0.75, 1.25, 1.75, 2.25], abs=1e-3)
+    assert np.abs(read(path)).max() == pytest.approx(0.303, abs=1e-3)

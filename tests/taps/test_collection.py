@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -63,3 +64,15 @@ def test_a_table_that_someone_edited_is_kept_beside_the_new_one(tmp_path):
     add_recordings(tmp_path, taps[2:])
     assert [kept.read_bytes() for kept in tmp_path.glob("*.bak")] == [edited]
     assert len(read_table(table)) == 3
+
+
+def test_commands_that_share_a_folder_keep_each_others_rows(tmp_path):
+    taps = list(recordings(panels(1, ["gfrp"]), per_class=24, classes=["sound"]))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda tap: add_recordings(tmp_path, [tap]), taps))
+    assert len(read_table(tmp_path)) == len(list(tmp_path.glob("*.wav"))) == 24
+
+
+def test_a_folder_that_a_kill_left_without_its_table_is_taken_up(tmp_path):
+    add_recordings(tmp_path, TAPS[:2]).unlink()
+    assert len(read_table(add_recordings(tmp_path, TAPS))) == len(list(tmp_path.glob("*.wav"))) == len(TAPS)

@@ -3,9 +3,10 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+from openpyxl import Workbook
 
 from tapedge.errors import DataError
-from tapedge.taps.table import AUDIO_SUFFIXES, files_named, read_table
+from tapedge.taps.table import read_table
 
 CLEAN = "file,label,specimen,x_mm,y_mm\nbon état/a.wav,sound,P1,1.5,2\nb.wav,fêlé,P2,-3,40.25\nc.wav,,P2,,\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace("1.5", "1,5").replace("40.25", "40,25")
@@ -105,9 +106,9 @@ def test_folders_are_searched_past_what_macos_leaves(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a b/loop").symlink_to(tmp_path)
-    assert files_named([tmp_path], AUDIO_SUFFIXES, "recordings") == [tmp_path / "a b/1.WAV"]
-    with pytest.raises(DataError, match="holds no recordings"):
-        files_named([tmp_path / "no"], AUDIO_SUFFIXES, "recordings")
+    assert [row.file for row in read_table(tmp_path)] == [tmp_path / "a b/1.WAV"]
+    with pytest.raises(DataError, match="lists no recordings"):
+        read_table(tmp_path / "no")
 
 
 def test_a_locked_folder_is_not_passed_over_in_silence(table, tmp_path, monkeypatch):
@@ -121,3 +122,35 @@ def test_a_locked_folder_is_not_passed_over_in_silence(table, tmp_path, monkeypa
         read_table(tmp_path)
     (tmp_path / "bon état").rename(tmp_path / "lost+found")
     assert len(read_table(tmp_path)) == 2
+
+
+def test_one_axis_makes_a_line_but_a_gap_in_two_is_an_error(table):
+    for text in ("file,label,x_mm\nb.wav,a,12\nc.wav,a,\n", "file,label,x_mm,y_mm\nb.wav,a,12,\nc.wav,a,,\n"):
+        assert [row.position for row in read_table(table(text))] == [(12, 0), None]
+    with pytest.raises(DataError, match="row 2: y_mm must be a plain number"):
+        read_table(table("file,label,x_mm,y_mm\nb.wav,a,12,\nc.wav,a,1,2\n"))
+
+
+def test_a_workbook_gives_the_rows_of_all_its_tables(table, tmp_path, capsys):
+    book = Workbook()
+    book.active.append(["Read me first"])
+    for name, rows in {
+        "May": [
+            ["bon état/a.wav", "sound", 7, 1.234, 2, None, "a note in the margin"],
+            ["b.wav", None, None, 3, 4],
+        ],
+        "June": [["c.wav", "fêlé", "P2"]],
+    }.items():
+        sheet = book.create_sheet(name)
+        for row in (["Taps"], [], ["File", "Label", "Specimen", "X (mm)", "Y (mm)"], *rows):
+            sheet.append(row)
+    for area in ("A1:E1", "B4:B5", "C4:C5"):
+        book["May"].merge_cells(area)
+    book.save(tmp_path / "Labels.xlsx")
+    rows = read_table(tmp_path)
+    assert [(row.file.name, row.label, row.specimen, row.position) for row in rows] == [
+        ("a.wav", "sound", "7", (1.234, 2)),
+        ("b.wav", "sound", "7", (3, 4)),
+        ("c.wav", "fêlé", "P2", None),
+    ]
+    assert rows[2].where.endswith("sheet 'June' row 4") and "the sheet 'Sheet'" in capsys.readouterr().err

@@ -162,7 +162,7 @@ def test_a_log_or_a_workbook_as_input_is_told_what_to_do(cli):
     write_log(Path("job.db"), ["."])
     Path("labels.xlsx").write_bytes(b"PK\3\4\0\0")
     status, _, err = cli("run", *BUNDLED, "--input", "job.db", "labels.xlsx")
-    assert status == 1 and "report --model" in err and "from Excel: CSV" in err
+    assert status == 1 and "report --model" in err and "save it as CSV" in err
 
 
 def test_a_failing_output_is_not_blamed_on_each_recording(cli, monkeypatch):

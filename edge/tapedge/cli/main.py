@@ -10,6 +10,7 @@ import typer
 
 from tapedge.errors import TapedgeError
 from tapedge.extras import EXTRA_OF_MODULE, how_to_install
+from tapedge.terminal import say, say_once
 
 USAGE_STATUS = 2  # Typer's, for an option that it cannot parse
 
@@ -50,6 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     words = [word for word in arguments if word != "--debug"]
     service = words[:1] == ["run"] and os.environ.get("NOTIFY_SOCKET")
+    say_once.cache_clear()
     try:
         build_app(words[0] if words else None)(words, prog_name="tapedge")
     except SystemExit as error:
@@ -60,8 +62,6 @@ def main(arguments: list[str] | None = None) -> None:
         sentence = None if "--debug" in arguments else _sentence_for(error)
         if not (sentence or service):
             raise
-        from tapedge.inspection.display import say
-
         say(f"error: {sentence}" if sentence else traceback.format_exc())
         if service:
             _halt_service(error, words)

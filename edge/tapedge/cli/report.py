@@ -25,7 +25,7 @@ def report(
     """Write a job's inspection report, or turn it into training data."""
     if not (out or data) or (model and not out):
         raise typer.BadParameter("Name the file to write, such as --out job.html.")
-    from tapedge.inspection.display import printable
+    from tapedge.terminal import printable
 
     if out:
         from tapedge.report.write import write_report

@@ -15,7 +15,9 @@ from tapedge.images.colour import is_coloured
 from tapedge.images.counts import MAX_SIDE
 from tapedge.images.read import Box, Picture, read_image
 from tapedge.images.recipe import MIN_SIDE, FeatureSet, Recipe, is_blank, resampled
-from tapedge.taps.table import Row, report_problems
+from tapedge.images.rows import repeated, row_problem
+from tapedge.taps.problems import report_problems, say_left_out
+from tapedge.taps.table import Row
 
 SURVEYED = 200
 COPY_EVERY = 4
@@ -75,7 +77,7 @@ def choose_recipe(
 
 def load_images(rows: Iterable[Row], recipe: Recipe, problems: Sequence[str] = ()) -> ImageSet:
     """An image that comes twice is kept once. Any problem, or any given, is an error that lists them all."""
-    found = list(problems)
+    found, repeats = list(problems), list[str]()
     features: list[Array] = []
     copies, rng = {}, np.random.default_rng(0)
     kept: dict[bytes, Row] = {}
@@ -86,18 +88,16 @@ def load_images(rows: Iterable[Row], recipe: Recipe, problems: Sequence[str] = (
             twin = kept.setdefault(
                 blake2b(b"".join(map(np.ndarray.tobytes, view)), digest_size=16).digest(), row
             )
-            if twin.label != row.label:
-                raise DataError(
-                    f"{row.file} is labelled {row.label!r}, "
-                    f"but the same image is {twin.label!r} at {twin.where}."
-                )
-            if len(kept) > len(features):
+            if twin is not row:
+                (repeats if twin.label == row.label else found).append(repeated(row, twin))
+            else:
                 if len(features) % COPY_EVERY == 0:
                     copies[len(features)] = recipe.describe(_resized_and_back(view, rng))
                 features.append(recipe.describe(view))
         except DataError as error:
             found.append(row_problem(row, error))
     report_problems(found)
+    say_left_out(repeats)
     labels, specimens = np.array([(row.label, row.specimen) for row in kept.values()]).T
     files = [row.file for row in kept.values()]
     return ImageSet(
@@ -116,8 +116,3 @@ def _resized_and_back(view: Picture, rng: np.random.Generator) -> Picture:
     method = rng.choice([Resampling.BILINEAR, Resampling.BICUBIC, Resampling.LANCZOS])
     other = resampled(view.pixels, (round(width * scale), round(height * scale)), int(method))
     return view._replace(pixels=resampled(other, (width, height)).clip(0, 255))
-
-
-def row_problem(row: Row, error: DataError) -> str:
-    """The error, which names the file, with the table's row if there is one."""
-    return str(error) if row.where == str(row.file) else f"{row.where}: {error}"

@@ -13,8 +13,8 @@ from PIL import Image, ImageOps, _imaging
 from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError
 from tapedge.images.colour import GREY, colour_features
+from tapedge.taps.folders import IMAGE_FORMATS
 
-FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
 MAX_PIXELS = 50_000_000
 
 Box = tuple[int, int, int, int]
@@ -58,7 +58,7 @@ def read_image(path: Path, crop: Box | None = None, rgb: bool = False) -> Pictur
 def _decode(path: Path) -> Image.Image:
     too_large = DataError(f"{path} is past the limit of {MAX_PIXELS // 10**6} million pixels.")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=IMAGE_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             # A phone's JPEG carries previews as further frames; elsewhere they are further scans.
@@ -71,5 +71,7 @@ def _decode(path: Path) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise too_large from error
     except Exception as error:  # Pillow's decoders share no error family
-        reason = getattr(error, "strerror", None) or "it is damaged, or no PNG, JPEG, BMP or TIFF image"
+        reason = (
+            getattr(error, "strerror", None) or "it is damaged, or no PNG, JPEG, BMP, TIFF, GIF or WebP image"
+        )
         raise DataError(f"Cannot read {path}: {reason}.") from error

@@ -1,12 +1,14 @@
 """DATA that holds images: a table, class folders, or a log whose verdicts the inspector reviewed."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from tapedge.errors import DataError
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.dataset import labelled_spots, specimen_of
 from tapedge.inspection.log.records import ImageFile
-from tapedge.taps.dataset import is_log
+from tapedge.taps.folders import is_log
+from tapedge.taps.problems import Problem, say_left_out
 from tapedge.taps.table import Row, holds_images, read_table
 
 
@@ -29,10 +31,37 @@ def labelled_images(data: Path, problems: list[str]) -> list[Row]:
                 raise DataError(
                     f"No image of {data} has a label: confirm or overrule some with tapedge serve."
                 )
-        return rows
+        return _each_once(rows, problems)
     if not holds_images(rows := read_table(data, problems)):
         raise DataError(f"{data} holds recordings, but images are needed here.")
-    return [row for row in rows if row.label]
+    return _each_once([row for row in rows if row.label], problems)
+
+
+def _each_once(rows: list[Row], problems: list[str]) -> list[Row]:
+    """Without the rows whose file has the content of an earlier one."""
+    kept: dict[object, Row] = {}
+    repeats: list[str] = []
+    for row in rows:
+        content: object = row.file
+        with suppress(OSError):  # Its reader will say what is wrong.
+            content = ImageFile.of(row.file).sha256 if row.file.is_file() else content
+        if (first := kept.setdefault(content, row)) is not row:
+            (repeats if first.label == row.label else problems).append(repeated(row, first))
+    say_left_out(repeats)
+    return list(kept.values())
+
+
+def repeated(row: Row, first: Row) -> Problem:
+    if row.label == first.label:
+        return row_problem(row, f"{row.file} repeats {first.where}, and each image counts once.", first.where)
+    both = f"{row.file} is labelled {row.label!r}, but the same image is {first.label!r} at {first.where}."
+    return row_problem(row, both, first.where)
+
+
+def row_problem(row: Row, error: object, *other_names: str) -> Problem:
+    """The error, which names the file, with the table's row if there is one."""
+    text = str(error) if row.where == str(row.file) else f"{row.where}: {error}"
+    return Problem.of(text, row.file, row.where, *other_names)
 
 
 def reviewed_images(log: Log, job: int | None, problems: list[str]) -> list[Row]:

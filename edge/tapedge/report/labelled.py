@@ -12,7 +12,7 @@ from tapedge.report.survey import Survey
 from tapedge.taps.collection import add_images, add_recordings
 from tapedge.taps.equipment import note_equipment
 from tapedge.taps.outline_table import read_outlines
-from tapedge.taps.table import report_problems
+from tapedge.taps.problems import report_problems
 
 
 def write_data(

@@ -15,7 +15,7 @@ from tapedge.errors import AudioError
 from tapedge.taps.tap import RATES_HZ
 
 if TYPE_CHECKING:
-    from av import AudioFrame
+    from av import AudioFrame, AudioStream, Packet
 
 MAX_HOURS = 24
 MAX_CHANNELS = 32
@@ -27,7 +27,7 @@ _STATE_THEIR_LENGTH = {"flac", "ogg", "mov"}  # For others FFmpeg guesses it fro
 
 _OPTIONS = {
     # FFmpeg picks a reader by content. These hold their own audio; playlists name other files or URLs.
-    "format_whitelist": "wav,w64,flac,mp3,ogg,mov,aac,aiff,caf,au,matroska,amr,asf,wv",
+    "format_whitelist": "wav,w64,flac,mp3,ogg,mov,aac,aiff,caf,au,matroska,amr,asf,wv,avi,mpegts,mpeg,flv",
     "protocol_whitelist": "file",
     "max_probe_packets": "1",  # Seeking other codecs in a WAV slows a tap by half.
 }
@@ -54,7 +54,17 @@ class LiveChannel:
 def read_blocks(path: Path, rate_hz: int) -> Iterator[Floats]:
     """A recording of any length, in constant memory."""
     with _opened(path) as (blocks, own_hz):
-        yield from resampled(map(LiveChannel(), blocks), own_hz, rate_hz)
+        yield from resampled(map(LiveChannel(), checked(blocks, path)), own_hz, rate_hz)
+
+
+def checked(blocks: Iterable[Floats], name: Path | str) -> Iterator[Floats]:
+    """Samples that are not finite are an error, but only at the end: the taps around them are still good."""
+    whole = True
+    for block in blocks:
+        whole = whole and bool(np.isfinite(block).all())
+        yield block
+    if not whole:
+        raise AudioError(f"{name} holds samples that are not numbers.")
 
 
 def sample_rate(path: Path) -> int:
@@ -83,13 +93,27 @@ def _opened(path: Path) -> Iterator[tuple[Iterator[Floats], int]]:
             _check_size(path, rate_hz, channels, (file.duration or 0) / av.time_base)
             stated = stream.duration if file.format.name.partition(",")[0] in _STATE_THEIR_LENGTH else None
             stated_s = float((stated or 0) * (stream.time_base or 0))
-            yield _decoded(path, file.decode(stream), rate_hz, channels, stated_s), rate_hz
+            frames = (frame for packet in file.demux(stream) for frame in _frames(packet, stream))
+            yield _decoded(path, frames, rate_hz, channels, stated_s), rate_hz
     except av.FFmpegError as error:
         raise AudioError(
             f"{path} is damaged, or is not a WAV, FLAC, MP3, Ogg or m4a recording ({error.strerror})."
         ) from error
     except OSError as error:
         raise AudioError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _frames(packet: "Packet[AudioStream]", stream: "AudioStream") -> list["AudioFrame"]:
+    """FFmpeg takes 24 bits in 4 bytes for Cool Edit's floats. From `arecord -f S24_LE` they are integers."""
+    if stream.codec_context.name == "pcm_f24le" and (count := packet.size // (4 * stream.channels)):
+        words = np.frombuffer(bytes(packet), "<i4", count * stream.channels)
+        if np.isin(words >> 24, (0, -1)).all():
+            from av import AudioFrame
+
+            frame = AudioFrame.from_ndarray(words[None] << 8, "s32", stream.layout.name)
+            frame.rate = stream.rate
+            return [frame]
+    return packet.decode()
 
 
 def resampled(blocks: Iterable[Floats], from_hz: int, to_hz: int) -> Iterator[Floats]:

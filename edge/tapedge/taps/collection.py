@@ -11,17 +11,11 @@ from tapedge.errors import DataError
 from tapedge.files import write_atomically
 from tapedge.taps.audio import wav_bytes
 from tapedge.taps.csv_text import csv_text
-from tapedge.taps.dataset import Recording
+from tapedge.taps.folders import content_of, files_under, is_image, locked, table_in
+from tapedge.taps.problems import Problem, report_problems
+from tapedge.taps.recording import Recording
 from tapedge.taps.spreadsheet import read_records
-from tapedge.taps.table import (
-    AUDIO_SUFFIXES,
-    Row,
-    files_under,
-    is_image,
-    read_table,
-    report_problems,
-    table_in,
-)
+from tapedge.taps.table import Row, speller
 
 _COLUMNS = ("file", "label", "specimen", "spot", "x_mm", "y_mm", "simulated")
 _KINDS = {False: "recordings", True: "images"}
@@ -33,20 +27,24 @@ def add_recordings(folder: Path, recordings: Iterable[Recording]) -> Path:
         (tap, wav_bytes(np.concatenate(list(tap.blocks(tap.rate_hz))), tap.rate_hz), tap.where, ".wav")
         for tap in recordings
     )
-    return _add(folder, sounds, images=False)
+    with locked(folder):
+        return _add(folder, sounds, images=False)
 
 
 def add_images(folder: Path, rows: Iterable[Row]) -> Path:
     """The same for copies of image files."""
     copies = ((row, row.file.read_bytes(), row.file.stem, row.file.suffix) for row in rows)
-    return _add(folder, copies, images=True)
+    with locked(folder):
+        return _add(folder, copies, images=True)
 
 
 def _add(folder: Path, items: Iterable[tuple[Recording | Row, bytes, str, str]], images: bool) -> Path:
     """Each item is what the table says of it, its content, words for its name and its suffix."""
     table = table_in(folder) or folder / "labels.csv"
+    if table.suffix.lower() != ".csv":
+        raise DataError(f"Rows cannot be added to {table}; save it as labels.csv, or use a new folder.")
     rows = _rows_of(table) if table.exists() else _rows_of_classes(folder, images)
-    if any(is_image(Path(str(row["file"]))) != images for row in rows):
+    if any(is_image(folder / str(row["file"])) != images for row in rows):
         raise DataError(
             f"{table} lists {_KINDS[not images]}, so {_KINDS[images]} need a folder of their own."
         )
@@ -85,24 +83,34 @@ def _rows_of(table: Path) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
     for record in read_records(table, _COLUMNS[:2], problems):
         try:
-            position = {name: record.millimetres(name) for name in ("x_mm", "y_mm") if record[name]}
+            numbers = {name: record.millimetres(name) for name in ("x_mm", "y_mm") if record[name]}
+            numbers |= {name: record.seconds(name) for name in ("start_s", "end_s") if record[name]}
         except DataError as error:
-            problems.append(f"{record.where}: {error}")
+            problems.append(Problem.of(f"{record.where}: {error}", record.where))
         else:
-            rows.append({**record.cells, **position})
+            rows.append({**record.cells, **numbers})
     report_problems(problems)
     return rows
 
 
 def _rows_of_classes(folder: Path, images: bool) -> list[dict[str, object]]:
     """A new table hides the files that it does not list, so it lists those of the class folders."""
-    files = files_under(folder)
-    if not any(is_image(file) if images else file.suffix.lower() in AUDIO_SUFFIXES for file in files):
-        return []
-    rows = read_table(folder)
-    if len(labels := {row.label for row in rows}) < 2 or "" in labels:
+    wanted, spell = "image" if images else "recording", speller()
+    files = [
+        file
+        for file in files_under(folder)
+        if content_of(file) == wanted and not (file.parent == folder and _was_added(file))
+    ]
+    paths = [file.relative_to(folder) for file in files]
+    labels = [spell(path.parts[0]) if len(path.parts) > 1 else "" for path in paths]
+    if labels and (len(set(labels)) < 2 or "" in labels):
         raise DataError(
             f"{folder} holds {_KINDS[images]} that are not in a subfolder for each class, "
             "and a labels.csv would hide them; use a new folder."
         )
-    return [{"file": f"./{row.file.relative_to(folder)}", "label": row.label} for row in rows]
+    return [{"file": f"./{path}", "label": label} for path, label in zip(paths, labels, strict=True)]
+
+
+def _was_added(file: Path) -> bool:
+    """By a command that was killed before it wrote the table. Running that again lists the file."""
+    return bool(re.search(r"[0-9a-f]{12}$", file.stem)) and file.stem.endswith(_hash(file.read_bytes()))

@@ -1,101 +1,72 @@
 """From DATA to taps: label tables, class folders, inspection logs, and whatever a plug-in reads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from hashlib import blake2b
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
 
-from tapedge.arrays import Array, Floats
 from tapedge.errors import AudioError, DataError
-from tapedge.taps.audio import read_blocks, resampled, sample_rate
-from tapedge.taps.detector import find_taps
-from tapedge.taps.framing import Opening, framing_for
+from tapedge.taps.copies import Copies
+from tapedge.taps.folders import content_of, files_under, is_log, table_in
+from tapedge.taps.framing import framing_for
+from tapedge.taps.problems import Problem, report_problems, say_left_out
+from tapedge.taps.recording import UNKNOWN_RATE, Recording, by_source, owners_of, recordings_in
 from tapedge.taps.spreadsheet import folded
-from tapedge.taps.table import files_under, holds_images, read_table, report_problems
+from tapedge.taps.table import holds_images, read_table
 from tapedge.taps.tap import Framing, Tap
 from tapedge.taps.tapset import TapSet, sound_classes
-from tapedge.taps.window import cut
+
+__all__ = ["Data", "Recording", "choose_framing", "load_taps", "read_taps", "recordings_of"]
 
 SURVEYED = 40
 MAX_BYTES = 8 << 30
 """Of windows in one `TapSet`: a million taps of 2048 samples."""
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    """Labelled sound: a file, or samples at `rate_hz`. With an `onset` it is one tap, struck there."""
-
-    where: str
-    label: str
-    specimen: str = ""
-    position: tuple[float, float] | None = None
-    spot: str = ""
-    simulated: bool = False
-    samples: Array | Path | Callable[[], Array] = Path()
-    rate_hz: int = 48_000
-    onset: int | None = None
-
-    @property
-    def source(self) -> str:
-        return str(self.samples) if isinstance(self.samples, Path) else self.where
-
-    @property
-    def row(self) -> str:
-        """To go before a message about the source: the row that lists it, if one does."""
-        return "" if self.where == self.source else f"{self.where}: "
-
-    @property
-    def place(self) -> str:
-        """Names the spot that was tapped."""
-        spot = self.spot or (f"{self.position[0]:g}, {self.position[1]:g}" if self.position else "")
-        return f"{self.specimen} {self.label} {spot}".strip() if spot else self.source
-
-    def blocks(self, rate_hz: int) -> Iterator[Floats]:
-        if isinstance(self.samples, Path):
-            return read_blocks(self.samples, rate_hz)
-        samples = self.samples() if callable(self.samples) else self.samples
-        return resampled([np.ascontiguousarray(samples, np.float32)], self.rate_hz, rate_hz)
-
-    def opening(self) -> Opening:
-        own_hz = sample_rate(self.samples) if isinstance(self.samples, Path) else self.rate_hz
-        return Opening.of(self.blocks(own_hz), own_hz, self.onset)
-
-    def taps(self, framing: Framing, spare: int = 0) -> Iterator[Tap]:
-        blocks = self.blocks(framing.rate_hz)
-        if self.onset is None:
-            return find_taps(blocks, framing, simulated=self.simulated, spare=spare)
-        samples, onset = np.concatenate(list(blocks)), framing.samples(self.onset / self.rate_hz)
-        return iter([replace(cut(samples, onset, framing, spare), simulated=self.simulated)])
-
+MOST_LOST = 0.1
+"""The share of a class's recordings that may hold no tap."""
+SILENCE = 1e-6
 
 Data = Path | Sequence[Recording]
 
 
-def recordings_of(data: Data, problems: list[str] | None = None) -> Sequence[Recording]:
-    """`problems` is as for `read_table`."""
+def recordings_of(
+    data: Data, problems: list[str] | None = None, rate_hz: int | None = None
+) -> Sequence[Recording]:
+    """`problems` is as for `read_table`. rate_hz: the sample rate of arrays whose table gives none."""
     if not isinstance(data, Path):
-        return data
+        return [replace(r, rate_hz=rate_hz) if rate_hz and r.rate_hz == UNKNOWN_RATE else r for r in data]
     if is_log(data):
         from tapedge.inspection.log.dataset import recordings
 
         return recordings(data)
-    if data.suffix.lower() != ".csv":
-        from importlib.metadata import entry_points
-
-        suffixes = {file.suffix.lower() for file in files_under(data) or [data]}
-        for reader in entry_points(group="tapedge.data"):
-            if f".{reader.name}" in suffixes and not suffixes & {".csv", ".wav"}:
-                return list(reader.load()(data))
-    rows = read_table(data, problems)
+    if (plugged_in := _read_by_plug_in(data)) is not None:
+        return plugged_in
+    found: list[str] = [] if problems is None else problems
+    rows = read_table(data, found)
     if holds_images(rows):
         raise DataError(f"{data} holds images, but recordings of taps are needed here.")
-    return [
-        Recording(row.where, row.label, row.specimen, row.position, row.spot, row.simulated, row.file)
-        for row in rows
-    ]
+    listed = recordings_in(rows, found, rate_hz)
+    if problems is None or not listed:
+        report_problems(found)
+    return listed
+
+
+def _read_by_plug_in(data: Path) -> list[Recording] | None:
+    """A plug-in is named after the suffix that it reads. A folder's table or recordings come first."""
+    if data.suffix.lower() == ".csv" or table_in(data):
+        return None
+    from importlib.metadata import entry_points
+
+    files = files_under(data) or [data]
+    for reader in entry_points(group="tapedge.data"):
+        others = [file for file in files if file.suffix.lower() != f".{reader.name}"]
+        if len(others) < len(files) and "recording" not in map(content_of, others):
+            say_left_out(Problem.of(f"{file} is no .{reader.name} file.", file) for file in others)
+            return list(reader.load()(data))
+    return None
 
 
 def sound_in(data: Data, classes: Sequence[str], chosen: str | None) -> tuple[str, ...]:
@@ -109,9 +80,9 @@ def sound_in(data: Data, classes: Sequence[str], chosen: str | None) -> tuple[st
 
 def choose_framing(data: Data, rate_hz: int | None = None, length: int | None = None) -> Framing:
     """The framing for a new model. What is not given is chosen from the data, as `framing_for` says."""
-    recordings = recordings_of(data, [])
+    sources = [rows[0] for rows in by_source(recordings_of(data, [], rate_hz))]
     openings = []
-    for recording in recordings[:: max(len(recordings) // SURVEYED, 1)]:
+    for recording in sources[:: max(len(sources) // SURVEYED, 1)]:
         with suppress(AudioError):  # `load_taps` reports it, with every other problem.
             openings.append(recording.opening())
     return framing_for(openings, rate_hz, length)
@@ -121,46 +92,95 @@ def rate_of_windows(recordings: Sequence[Recording], length: int) -> int:
     return choose_framing(recordings, length=length).rate_hz
 
 
+@dataclass
+class _Reading:
+    """One pass over recordings, which gives each tap once, however many rows or files hold it."""
+
+    framing: Framing
+    spare: int
+    problems: list[str]
+    without_taps: list[Recording] = field(default_factory=list)
+    _copies: Copies[Recording] = field(default_factory=Copies)
+    _repeats: dict[Recording, Problem] = field(default_factory=dict)
+
+    def taps(self, recordings: Sequence[Recording]) -> Iterator[tuple[Recording, Tap]]:
+        """Labelled sources come first, so that a copy with no label never takes a labelled tap's place."""
+        for rows in sorted(by_source(recordings), key=lambda rows: not any(row.label for row in rows)):
+            try:
+                yield from self._of_source(sorted(rows, key=lambda row: not row.label))
+            except AudioError as error:
+                self.problems.append(rows[0].problem(str(error)))
+        say_left_out(self._repeats.values())
+
+    def _of_source(self, rows: list[Recording]) -> Iterator[tuple[Recording, Tap]]:
+        whole = [row for row in rows if row.start_s is None]
+        for row in whole[1:]:
+            self._note_repeat(row, whole[0])
+        timed, named = [row for row in rows if row.start_s is not None], []
+        if timed:
+            named = owners_of([tap.time_s for tap in rows[0].taps(self.framing)], timed)
+        used: set[Recording] = set()
+        for tap, owners in zip(
+            rows[0].taps(self.framing, self.spare), chain(named, repeat([])), strict=False
+        ):
+            if np.abs(tap.window).max() < SILENCE or not np.isfinite(tap.window).all():
+                continue
+            for row in sorted([*owners, *whole[:1]], key=lambda row: not row.label):
+                used.add(row)
+                if first := self._copies.earlier(tap.window, row):
+                    self._note_repeat(row, first)
+                else:
+                    yield (
+                        row,
+                        tap if tap.simulated == row.simulated else replace(tap, simulated=row.simulated),
+                    )
+        self.without_taps += [row for row in (*whole[:1], *timed) if row not in used]
+
+    def _note_repeat(self, row: Recording, first: Recording) -> None:
+        if row.label and first.label and folded(row.label) != folded(first.label):
+            both = f"{row.source} is labelled {row.label!r} here, but {first.label!r} at {first.where}."
+            column = "row" if row.name else "start_s"
+            untimed = row.source == first.source and row.start_s is None
+            hint = f" To label its taps one by one, add a column {column}." * untimed
+            self.problems.append(row.problem(both + hint, first.where))
+        elif row not in self._repeats:
+            sentence = f"{row.source} repeats taps of {first.where}, and each counts once."
+            self._repeats[row] = row.problem(sentence, first.where)
+
+
 def read_taps(
     data: Data, framing: Framing, problems: list[str], spare: int = 0
 ) -> Iterator[tuple[Recording, Tap]]:
-    """Each tap in turn, in constant memory. What cannot be read is added to `problems`."""
-    for recording in recordings_of(data, problems):
-        found = False
-        try:
-            for tap in recording.taps(framing, spare):
-                found = True
-                yield recording, tap
-            if not found:
-                raise AudioError(f"{recording.source} holds no tap.")
-        except AudioError as error:
-            problems.append(f"{recording.row}{error}")
+    """Each tap in turn, and each once. What cannot be read, or holds no tap, is added to `problems`."""
+    reading = _Reading(framing, spare, problems)
+    yield from reading.taps(recordings_of(data, problems))
+    problems += [recording.no_tap() for recording in reading.without_taps]
 
 
 def load_taps(data: Data, framing: Framing, spare: int = 0) -> TapSet:
-    """All taps, with `spare` more samples on each side. Any problem is an error that lists them all."""
-    problems: list[str] = []
+    """All taps, each once, with `spare` more samples on each side.
+
+    Copies, and a few recordings with no tap, are left out and named. Any other problem is an error that
+    lists them all.
+    """
+    reading = _Reading(framing, spare, [])
+    listed = recordings_of(data, reading.problems)
     windows = bytearray()  # It grows in place, so the taps are never held twice.
     found: list[tuple[Recording, float | None, int]] = []
-    first_with: dict[bytes, Recording] = {}
-    for recording, tap in read_taps(data, framing, problems, spare):
+    for recording, tap in reading.taps(listed):
         assert tap.wide is not None
-        twin = first_with.setdefault(blake2b(tap.window.data, digest_size=16).digest(), recording)
-        if problem := _problem(recording, tap.wide, twin):
-            if problem not in problems[-1:]:
-                problems.append(problem)
-        elif len(windows) > MAX_BYTES:
+        if len(windows) > MAX_BYTES:
             raise DataError(
                 f"The taps up to {recording.where} fill {MAX_BYTES >> 30} GB, the limit; use fewer."
             )
-        else:
-            windows += tap.wide.data.cast("B")
-            found.append((recording, tap.noise, tap.missing))
-    report_problems(problems)
+        windows += tap.wide.data.cast("B")
+        found.append((recording, tap.noise, tap.missing))
+    _leave_out(reading.without_taps, listed, reading.problems)
+    report_problems(reading.problems)
     if not found:
         raise DataError("The data holds no taps.")
     recordings, noise, missing = zip(*found, strict=True)
-    return TapSet(
+    taps = TapSet(
         framing,
         np.frombuffer(windows, np.float32).reshape(len(found), -1),
         np.array([r.label for r in recordings]),
@@ -173,21 +193,14 @@ def load_taps(data: Data, framing: Framing, spare: int = 0) -> TapSet:
         np.array([r.simulated for r in recordings]),
         np.array([r.spot for r in recordings]),
     )
+    rank = {row: number for number, rows in enumerate(by_source(listed)) for row in rows}
+    ranks = np.array([rank[recording] for recording in recordings])
+    return taps if (np.diff(ranks) >= 0).all() else taps[ranks.argsort(kind="stable")]
 
 
-def _problem(recording: Recording, samples: Floats, twin: Recording) -> str | None:
-    name = recording.row + recording.source
-    if not np.isfinite(samples).all():
-        return f"{name} holds samples that are not numbers."
-    if np.abs(samples).max() < 1e-6:
-        return f"{name} is silent and holds no tap."
-    if twin.label and recording.label and folded(twin.label) != folded(recording.label):
-        return f"{name} is labelled {recording.label!r} here, but {twin.label!r} at {twin.where}."
-    return None
-
-
-def is_log(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(15) == b"SQLite format 3"
+def _leave_out(without_taps: Sequence[Recording], listed: Sequence[Recording], problems: list[str]) -> None:
+    """A class that loses many may have lost just its quiet or dull taps, and would be learnt wrongly."""
+    sizes, lost = (Counter(each.label for each in some) for some in (listed, without_taps))
+    gutted = [label for label, count in lost.items() if count > MOST_LOST * sizes[label]]
+    say_left_out(each.no_tap() for each in without_taps if each.label not in gutted)
+    problems += [each.no_tap() for each in without_taps if each.label in gutted]

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from tapedge.errors import DataError
 from tapedge.taps.outlines import Outline
+from tapedge.taps.problems import Problem, report_problems
 from tapedge.taps.spreadsheet import Record, folded, read_records
-from tapedge.taps.table import report_problems, speller
+from tapedge.taps.table import speller
 
 MAX_OUTLINES = 2000
 _COLUMNS = ("label", "x_mm", "y_mm", "width_mm", "height_mm")
@@ -22,7 +23,7 @@ def read_outlines(table: Path) -> list[Outline]:
         try:
             outlines.append(_outline(record, spell(record["label"])))
         except DataError as error:
-            problems.append(f"{record.where}: {error}")
+            problems.append(Problem.of(f"{record.where}: {error}", record.where))
     report_problems(problems)
     if not outlines:
         raise DataError(f"{table} lists no outlines.")

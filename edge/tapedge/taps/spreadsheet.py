@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them: any separator, title rows, empty rows, decimal commas."""
+"""CSV and .xlsx tables as people save them: any separator, title rows, empty rows, decimal commas."""
 
 import csv
 import io
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tapedge.errors import DataError
 from tapedge.files import text_of
+from tapedge.taps.problems import Problem, say_left_out
 
 MAX_BYTES = 128 << 20
 HEADER_WITHIN = 50_000  # characters
@@ -29,8 +30,20 @@ class Record:
         return self.cells.get(heading, "")
 
     def millimetres(self, heading: str) -> float:
-        """Raises a clause, for the caller to put `where` to."""
-        text = folded(self[heading]).replace("\N{MINUS SIGN}", "-").removesuffix("mm").strip()
+        """Like the other numbers, it raises a clause, for the caller to put `where` to."""
+        return self._number(heading, "mm", "millimetres")
+
+    def seconds(self, heading: str) -> float:
+        return self._number(heading, "s", "seconds")
+
+    def whole(self, heading: str) -> int:
+        text = folded(self[heading]).removesuffix("hz").strip()
+        if not (number := re.fullmatch(r"(\d{1,3}(?:[ .,]\d{3}){1,2}|\d{1,12})(?:[.,]00?)?", text)):
+            raise DataError(f"{heading} must be a whole number from 0, not {self[heading]!r}.")
+        return int(re.sub(r"\D", "", number[1]))
+
+    def _number(self, heading: str, unit: str, units: str) -> float:
+        text = folded(self[heading]).replace("\N{MINUS SIGN}", "-").removesuffix(unit).strip()
         if grouped := re.fullmatch(r"-?[1-9]\d{0,2}(?:([.,])\d{3}(?!\1)[.,]\d+| \d{3}(?:[.,]\d+)?)", text):
             text = text.replace(grouped[1] or " ", "")
         thousands = "." if self.separator == ";" else ","  # Semicolons go with decimal commas.
@@ -42,7 +55,7 @@ class Record:
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            raise DataError(f"{heading} must be a plain number of millimetres, not {self[heading]!r}.")
+            raise DataError(f"{heading} must be a plain number of {units}, not {self[heading]!r}.")
         return value
 
 
@@ -53,32 +66,56 @@ def folded(name: str) -> str:
 
 def read_records(table: Path, required: Sequence[str], problems: list[str]) -> Iterator[Record]:
     """The rows below the first that has every required heading. Malformed ones are added to `problems`."""
-    text = _text_of(table)
-    separator, header_row, header = _find_header(table, text, required)
+    if not table.is_file() or table.stat().st_size > MAX_BYTES:
+        raise DataError(
+            f"{table} is not a table: expected a CSV or .xlsx file of at most {MAX_BYTES >> 20} MB."
+        )
+    if table.suffix.lower() != ".xlsx":
+        text = _text_of(table)
+        yield from _records(str(table), text, _find_header(table, text, required), required, problems)
+        return
+    from tapedge.taps.workbook import sheets_of
+
+    sheets, headers, errors = sheets_of(table, MAX_BYTES), {}, {}
+    for name, text in sheets.items():
+        try:
+            headers[name] = _find_header(table, text, required)
+        except DataError as error:
+            errors[name] = error
+    if not headers:
+        raise errors[max(sheets, key=lambda name: len(sheets[name]))]
+    say_left_out(f"the sheet {name!r} of {error}" for name, error in errors.items() if sheets[name].strip())
+    for name, header in headers.items():
+        title = f"{table} sheet {name!r}" if len(headers) > 1 else str(table)
+        yield from _records(title, sheets[name], header, required, problems)
+
+
+def _records(
+    title: str, text: str, found: tuple[str, int, list[str]], required: Sequence[str], problems: list[str]
+) -> Iterator[Record]:
+    separator, header_row, header = found
     key = header.index(required[0])
-    for number, cells in _rows(table, text, separator):
+    for number, cells in _rows(title, text, separator):
         if number <= header_row or not any(cells) or folded("".join(cells[key : key + 1])) == required[0]:
             continue
-        where = f"{table} row {number}"
+        where, fault = f"{title} row {number}", ""
         if any(cells[len(header) :]):
-            problems.append(
-                f"{where} has more cells than the header; quote any cell that holds {separator!r}."
-            )
+            fault = f"has more cells than the header; quote any cell that holds {separator!r}."
         elif any("\n" in cell for cell, name in zip(cells, header, strict=False) if name in required):
-            problems.append(f"{where} runs on into the next rows; is a quote left open?")
+            fault = "runs on into the next rows; is a quote left open?"
+        if fault:
+            problems.append(Problem.of(f"{where} {fault}", f"row {number}"))
         else:
             yield Record(where, dict(zip(header, cells, strict=False)), separator)
 
 
 def _text_of(table: Path) -> str:
-    if not table.is_file() or table.stat().st_size > MAX_BYTES:
-        raise DataError(f"{table} is not a table: expected a CSV file of at most {MAX_BYTES >> 20} MB.")
     if (text := text_of(table)) is None:
-        raise DataError(f"{table} is not a text table. Give a CSV (from Excel: CSV UTF-8) or a folder.")
+        raise DataError(f"{table} is not a text table. Give a CSV, an .xlsx or a folder.")
     return text
 
 
-def _rows(table: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(table: Path | str, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Numbered as a spreadsheet does."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:

@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from tapedge.inspection.collector import open_collector
-from tapedge.inspection.display import say
 from tapedge.inspection.log.records import Clip
 from tapedge.taps.collection import add_recordings
-from tapedge.taps.dataset import Recording
 from tapedge.taps.equipment import note_equipment
+from tapedge.taps.recording import Recording
 from tapedge.taps.tap import Framing
+from tapedge.terminal import say
 
 
 def record_taps(

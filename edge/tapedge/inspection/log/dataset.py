@@ -14,8 +14,8 @@ from tapedge.errors import DataError
 from tapedge.graph.card import Equipment
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Entry, Job
-from tapedge.taps.dataset import Recording
 from tapedge.taps.outlines import Outline, label_positions
+from tapedge.taps.recording import Recording
 
 
 def recordings(path: Path, job: int | None = None) -> list[Recording]:

@@ -1,81 +1,51 @@
 """The replayed rig: recordings in the microphone's place."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
+from itertools import chain, repeat
 
-from tapedge.errors import AudioError, DataError
+from tapedge.errors import AudioError
 from tapedge.inspection.sources.source import Heard
 from tapedge.inspection.sources.tape import Tape
-from tapedge.taps.audio import read_blocks
-from tapedge.taps.dataset import is_log
-from tapedge.taps.detector import find_taps
-from tapedge.taps.table import Row, files_named, read_table, table_in
-from tapedge.taps.tap import Framing
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
-"""A workbook cannot be read, but the table's reader says how to save it."""
+from tapedge.taps.problems import Problem
+from tapedge.taps.recording import Recording, by_source, owners_of
+from tapedge.taps.table import Row
+from tapedge.taps.tap import Framing, Tap
 
 
-def rows_named(
-    inputs: Sequence[Path], suffixes: frozenset[str], what: str
-) -> tuple[list[Row], list[tuple[Path, str]]]:
-    """The files in tables and folders, and those named; and the problems, each with its input."""
-    rows: list[Row] = []
-    unlisted: list[tuple[Path, str]] = []
-    for path in inputs:
-        problems: list[str] = []
-        try:
-            if path.suffix.lower() in TABLE_SUFFIXES:
-                rows += read_table(path, problems)
-            elif is_log(path):
-                raise DataError(f"{path} is a log; judge its taps again with `tapedge report --model`.")
-            else:
-                listed = _listed_in(path)
-                rows += [listed.get(file, Row(file, "", "")) for file in files_named([path], suffixes, what)]
-        except (DataError, OSError) as error:
-            problems = [str(error)]
-        unlisted += [(path, problem) for problem in problems]
-    # Each specimen with positions gets a job, and so a map, of its own; each position is one spot.
-    parts: dict[str, dict[object, list[Row]]] = {}
-    for number, row in enumerate(rows):
-        parts.setdefault(part_of(row), {}).setdefault(row.position or number, []).append(row)
-    return [row for spots in parts.values() for spot in spots.values() for row in spot], unlisted
-
-
-def _listed_in(folder: Path) -> dict[Path, Row]:
-    """A folder's own table tells which files are simulated, and their positions. It leaves none out."""
-    with suppress(DataError):
-        if table_in(folder):
-            return {row.file: row for row in read_table(folder, [])}
-    return {}
-
-
-def part_of(row: Row) -> str:
+def part_of(row: Row | Recording) -> str:
+    """Each specimen with positions gets a job, and so a map, of its own."""
     return row.specimen if row.position else ""
 
 
 class Replay:
-    """`pass_over` hears of each file that cannot be read, with the cause, or holds no tap, with None."""
+    """`pass_over` hears of each recording that gave no tap or broke off, and of whether it is damaged."""
 
     def __init__(
-        self, rows: Sequence[Row], framing: Framing, pass_over: Callable[[Row, str | None], None]
+        self,
+        recordings: Sequence[Recording],
+        framing: Framing,
+        pass_over: Callable[[Recording, Problem, bool], None],
     ) -> None:
         self.tape = Tape(framing.rate_hz)
         self.ended = False
         self._framing, self._pass_over = framing, pass_over
-        self._heard = (heard for row in rows for heard in self._hear(row))
-
-    @property
-    def imminent(self) -> bool:
-        """Taps follow each other at once, so nothing goes cold between them."""
-        return False
+        timed = by_source(each for each in recordings if each.start_s is not None)
+        self._timed = {rows[0].source: rows for rows in timed}
+        self._owners: dict[str, list[list[Recording]]] = {}
+        self._runs = deque(_runs(recordings))
+        self._heard = self._play()
 
     def step(self) -> Heard | None:
         heard = next(self._heard, None)
         self.ended = heard is None
         return heard
+
+    def rest(self) -> list[Recording]:
+        """Those that still hold taps, or were not opened, when the job is ended early."""
+        return [row for rows in self._runs for row in rows] if self.step() else []
 
     def objection(self) -> None:
         """A recording has no faults to come in between."""
@@ -83,15 +53,52 @@ class Replay:
     def show(self, verdict: str) -> None:
         """Nor has it lights."""
 
-    def _hear(self, row: Row) -> Iterator[Heard]:
-        self.tape, tap, problem = Tape(self._framing.rate_hz), None, None
-        blocks = self.tape.recording(read_blocks(row.file, self._framing.rate_hz))
+    def _play(self) -> Iterator[Heard]:
+        while self._runs:
+            yield from self._hear(self._runs[0])
+            self._runs.popleft()
+
+    def _hear(self, rows: list[Recording]) -> Iterator[Heard]:
+        self.tape, silent = Tape(self._framing.rate_hz), dict.fromkeys(rows)
         try:
-            for tap in find_taps(blocks, self._framing, simulated=row.simulated):
+            for row, tap in self._taps(rows):
+                silent.pop(row, None)
                 now = time.perf_counter()
-                yield Heard(tap, str(row.file), tap.time_s, tap.onset, now, None, row.position, part_of(row))
+                yield Heard(tap, row.source, tap.time_s, tap.onset, now, None, row.position, part_of(row))
         except AudioError as error:
-            problem = str(error)
+            self.tape.cut_short()
+            for row in silent or rows[-1:]:
+                self._pass_over(row, row.problem(str(error)), True)
+            return
         self.tape.cut_short()
-        if problem or tap is None:
-            self._pass_over(row, problem)
+        for row in silent:
+            self._pass_over(row, row.no_tap(), False)
+
+    def _taps(self, rows: list[Recording]) -> Iterator[tuple[Recording, Tap]]:
+        first, wanted = rows[0], set(rows)
+        if first.start_s is None:
+            yield from zip(repeat(first), first.taps(self._framing, through=self.tape.recording))
+            return
+        if first.source not in self._owners:
+            times_s = [tap.time_s for tap in first.taps(self._framing)]
+            self._owners[first.source] = owners_of(times_s, self._timed[first.source])
+        taps = first.taps(self._framing, through=self.tape.recording)
+        for tap, owners in zip(taps, chain(self._owners[first.source], repeat([])), strict=False):
+            yield from ((row, replace(tap, simulated=row.simulated)) for row in owners if row in wanted)
+
+
+def _runs(recordings: Sequence[Recording]) -> list[list[Recording]]:
+    """Neighbouring rows that name ever later taps of one file are played in one pass over it."""
+    runs: list[list[Recording]] = []
+    for each in recordings:
+        last = runs[-1][-1] if runs else None
+        if (
+            last
+            and last.source == each.source
+            and last.start_s is not None
+            and last.start_s < (each.start_s or 0)
+        ):
+            runs[-1].append(each)
+        else:
+            runs.append([each])
+    return runs
