@@ -46,6 +46,7 @@ def test_labelled_images_join_a_table_once_and_only_one_of_images(cli, client, t
     write_table(tmp_path / "taps", knocks(1))
     assert "folder of their own" in cli("report", "job.db", "--data", "taps")[2]
     (tmp_path / "known/labels.csv").unlink()
+    next(tmp_path.glob("known/*.png")).rename(tmp_path / "known/mine.png")
     assert "would hide them" in cli("report", "job.db", "--data", "known")[2]
 
 

@@ -14,8 +14,10 @@ from tapedge.errors import DataError
 from tapedge.graph.card import Equipment
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Entry, Job
+from tapedge.taps.folders import is_log
 from tapedge.taps.outlines import Outline, label_positions
 from tapedge.taps.recording import Recording
+from tapedge.taps.tapset import sound_classes
 
 
 def recordings(path: Path, job: int | None = None) -> list[Recording]:
@@ -33,6 +35,13 @@ def labelled_spots(log: Log, job: int | None = None) -> Iterator[tuple[Job, list
         labels = {event.tap: event.label for event in log.events(each.id) if event.kind == "overrule"}
         for spot in spots_of(each, log.each_entry(each.id)):
             yield each, spot, labels.get(spot[-1].seq) or ""
+
+
+def sound_in(data: object, classes: Sequence[str], chosen: str | None) -> tuple[str, ...]:
+    """As `sound_classes`, but a log knows which classes the inspector passed, whatever they are called."""
+    if chosen or not (isinstance(data, Path) and is_log(data)):
+        return sound_classes(classes, chosen)
+    return sound_classes(classes, list(passed_labels(data) & set(classes)))
 
 
 def passed_labels(path: Path) -> set[str]:
