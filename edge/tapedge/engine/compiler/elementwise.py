@@ -6,11 +6,12 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.engine.compiler.code import F32, I8, I16, I32, Element, Pointer, Value, join
-from tapedge.engine.compiler.plan import pad_to
+from tapedge.engine.compiler.plan import pad_to, round_up
 from tapedge.graph.arithmetic import FixedPoint, Rescale
 
 ROUNDER = 1.5 * 2**23
 """Adding this to a small float32 rounds it half to even, and leaves the integer in the low bits."""
+_ROUNDER_BITS = int(np.float32(ROUNDER).view(I32))
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Constants:
     shared: Array | None = None
 
     @staticmethod
-    def of(step: Rescale | FixedPoint | None, channels: int) -> "Constants":
+    def of(step: Rescale | FixedPoint | None, channels: int, reach: Array | float | None = None) -> "Constants":
+        """`reach` bounds the size of the step's input. Within it, saturation can stand for the clip to int8."""
         if step is None:
             return Constants(Elementwise(), np.zeros((channels, 0)))
         parts = {"gain": step.gain, "offset": step.offset, "low": step.low, "high": step.high}
@@ -72,7 +74,9 @@ class Constants:
         elif step.zero_point is None:
             idle = {"gain": 1, "offset": 0, "low": -np.inf, "high": np.inf}
         else:
-            idle = {"offset": 0}
+            idle = {"offset": 0, "high": 127 - step.zero_point}
+            if reach is not None and (np.abs(step.gain) * np.float64(reach) + np.abs(step.offset) < ROUNDER / 2).all():
+                idle["low"] = -128 - step.zero_point
             parts["rounder"] = np.full(channels, ROUNDER + step.zero_point, np.float32)
         # Multiplying by 1 is left in when nothing else is, since it may still have to make floats.
         used = [name for name, part in parts.items() if (part != idle.get(name, np.nan)).any()] or ["gain"]
@@ -101,9 +105,23 @@ def _rescale(x: Value, constants: dict[str, Value]) -> Value:
         x = x + constants["offset"]
     if "rounder" not in constants:
         return _clip(x, constants)
-    low = constants["low"]
-    x = x.intrinsic("maxnum", low) if x.code.target.arm else x.where(x.compare(">", low), low)
-    return (x.minimum(constants["high"]) + constants["rounder"]).view(I32).to(I8)
+    if (low := constants.get("low")) is not None:
+        x = x.intrinsic("maxnum", low) if x.code.target.arm else x.where(x.compare(">", low), low)
+    if "high" in constants:
+        x = x.minimum(constants["high"])
+    return _narrow((x + constants["rounder"]).view(I32) - _ROUNDER_BITS)
+
+
+def _narrow(x: Value) -> Value:
+    """From int32 to int8, with saturation."""
+    lanes = x.code.target.vector_bytes // 4
+    while lanes > 4 and lanes >= len(x):
+        lanes //= 2
+    vectors = x.tile(round_up(len(x), 4 * lanes)).split(lanes)
+    halves = list(map(_saturate, vectors[::2], vectors[1::2]))
+    order = np.arange(lanes).reshape(-1, 4).T.ravel()
+    narrow = [vector.view(I32).pick(order) for vector in map(_saturate, halves[::2], halves[1::2])]
+    return join(narrow).view(I8).pick(range(len(x)))
 
 
 def _clip(x: Value, constants: dict[str, Value]) -> Value:
@@ -141,8 +159,9 @@ def _rounding_high_multiply(a: Value, b: Value) -> Value:
 
 
 def _saturate(a: Value, b: Value) -> Value:
-    """Two vectors of int16 to one of int8: eight lanes of `a`, eight of `b`, and so on."""
+    """Two vectors to one of half as wide integers: 16 bytes' worth of `a`, then of `b`, and so on."""
+    half, letters = (I8, "wb") if a.element == I16 else (I16, "dw")
     if a.code.target.arm:
-        return join([a, b]).maximum(-128).minimum(127).to(I8)
-    name = {8: "sse2.packsswb.128", 16: "avx2.packsswb", 32: "avx512.packsswb.512"}[len(a)]
-    return a.code.call(f"llvm.x86.{name}", (I8, 2 * len(a)), a, b)
+        return join([a, b]).maximum(np.iinfo(half).min).minimum(np.iinfo(half).max).to(half)
+    name = {16: "sse2.packss{}.128", 32: "avx2.packss{}", 64: "avx512.packss{}.512"}[len(a) * a.element.itemsize]
+    return a.code.call(f"llvm.x86.{name.format(letters)}", (half, 2 * len(a)), a, b)

@@ -28,6 +28,8 @@ MAX_BAND_BYTES = 200_000
 """Every band reads all the weights, so a layer with many has bands up to this size, for the second cache."""
 
 _MIN_BAND_SAMPLES = 48
+_MAX_ADDRESSES = 8
+"""The rows of a tile that can each keep an address in a register."""
 _MAX_TAPS = 8
 _MAX_STEPS = 9
 
@@ -115,16 +117,22 @@ class Layer:
     def _used(self) -> Array:
         return np.asarray(np.any(self.weights, axis=2))
 
+    def evenly(self, tile: Tile) -> bool:
+        """Whether the samples of a tile always lie in one row, and so evenly."""
+        return self.pool[0] == 1 and (self.band[0] == 1 or self.band[1] % tile.rows == 0)
+
     @cached_property
     def schedule(self) -> tuple[Tile, float]:
         """The best tile, and the cycles that the layer takes with it."""
         outputs, samples = len(self.biases), prod(self.band)
         tiles = list(indirect_tiles(self.target, self.dot, outputs, prod(self.pool)))
+        tiles = [tile for tile in tiles if tile.rows <= _MAX_ADDRESSES or self.evenly(tile)]
         steps = {size: self.steps(size) for size in {tile.outputs for tile in tiles}}
 
         def cycles(tile: Tile) -> float:
             count = -(-outputs // tile.outputs) * -(-samples // tile.rows) * prod(self.shape) / samples
-            return count * indirect_cycles(self.target, self.dot, tile, steps[tile.outputs], self.depthwise)
+            each = indirect_cycles(self.target, self.dot, tile, steps[tile.outputs], self.depthwise)
+            return count * (each + 2 * tile.rows * (not self.evenly(tile)))
 
         best = min(tiles, key=cycles)
         return best, cycles(best)
@@ -139,10 +147,12 @@ def plan_indirect(plan: Plan, view: View, layer: Layer) -> View:
     length = height * width // pool
     result = plan.channels_last(outputs, length, element, len(biases), length + tile.rows)
     tap_bytes = layer.dot.word_bytes * (taps > 1)
-    kernel = Multiply(layer.dot, tile, runs, taps, tap_bytes, layer.epilogue.op, pool, True, layer.depthwise)
+    apart = feed.column_step * (tile.rows > 1) if layer.evenly(tile) else None
+    kernel = Multiply(layer.dot, tile, runs, taps, tap_bytes, layer.epilogue.op, pool, True, apart, layer.depthwise)
     operands = *turns, biases, layer.epilogue.table(tile.outputs)
     # A run may read a whole vector of words, or a depthwise tile its channels, past the last that it needs.
     reach = int(turns.offsets.max()) + (taps + max(tile.outputs, 8)) * layer.dot.word_bytes
+    reach += tile.rows * (apart or 0)
     tables: dict[tuple[int, int], Array] = {}
     for rows, columns in layer.bands():
         shape = len(rows), len(columns)

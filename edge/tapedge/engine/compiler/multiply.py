@@ -73,9 +73,10 @@ class Multiply:
     """Sums inputs times weights, tile by tile, then applies `epilogue` and stores the outputs.
 
     Each offset into the input begins a run of `taps` steps, `tap_bytes` apart, and a turn of the inner loop
-    holds `runs` of them. The samples of a tile lie side by side, or if `indirect` where a table says. Each
-    input word is spread over the lanes, unless `depthwise`, where every lane has an input of its own. Only
-    the largest of each `pool` samples is kept, which saves most of the epilogue's work.
+    holds `runs` of them. The samples of a tile lie side by side, or if `indirect` where a table says, of which
+    only the first is read where they are always `sample_bytes` apart. Each input word is spread over the lanes,
+    unless `depthwise`, where every lane has an input of its own. Only the largest of each `pool` samples is
+    kept, which saves most of the epilogue's work.
     """
 
     dot: Dot
@@ -86,23 +87,20 @@ class Multiply:
     epilogue: Elementwise
     pool: int
     indirect: bool = False
+    sample_bytes: int | None = None
     depthwise: bool = False
 
     def emit(self, code: Code, *arguments: Any) -> None:
         source, samples, index, offsets, weights, biases, table, out, pitch, time_tiles, output_tiles = (
             arguments
         )
-        tile, word_bytes = self.tile, self.dot.word_bytes
-        step_bytes = tile.outputs * word_bytes
+        tile, step_bytes = self.tile, self.tile.outputs * self.dot.word_bytes
         # The tile's larger operand stays in the cache while the inner of these two loops runs.
         counts = (output_tiles, time_tiles) if self.indirect else (time_tiles, output_tiles)
         with code.loop(counts[0]) as outer, code.loop(counts[1]) as inner:
             output, time = (outer, inner) if self.indirect else (inner, outer)
             first_offset, first_weight, turns = ((index + output * 12 + at).load(I32) for at in (0, 4, 8))
-            places: list[Value | int] = [row * word_bytes for row in range(tile.rows)]
-            if self.indirect:
-                places = [(samples + (time * tile.rows + row) * 4).load(I32) for row in range(tile.rows)]
-            inputs = source if self.indirect else source + time * (tile.samples * word_bytes)
+            inputs, places = self._samples(source, samples, time)
             # A tile with few sums would wait on each multiply, so its steps take turns among several sets.
             sets = [self._start(biases + output * (tile.outputs * 4))]
             for _ in range(1, min(tile.sets, self.runs * self.taps)):
@@ -121,6 +119,16 @@ class Multiply:
             ]
             store = self._store_channels if tile.along_time else self._store_samples
             store(rows, table, out, pitch, time, output)
+
+    def _samples(self, source: Pointer, table: Pointer, time: Value) -> tuple[Pointer, list[Value | int]]:
+        """Where a tile's input lies, and each row's offset from there."""
+        rows = range(self.tile.rows)
+        if not self.indirect:
+            return source + time * (self.tile.samples * self.dot.word_bytes), [0 for _ in rows]
+        listed = [(table + (time * len(rows) + row) * 4).load(I32) for row in rows]
+        if self.sample_bytes is None:
+            return source, [*listed]
+        return source + listed[0], [row * self.sample_bytes for row in rows]
 
     def _start(self, biases: Pointer) -> list[list[Variable]]:
         tile, element = self.tile, self.dot.sum
@@ -172,7 +180,10 @@ class Multiply:
     ) -> None:
         rows = [reduce(Value.maximum, rows[at : at + self.pool]) for at in range(0, len(rows), self.pool)]
         constants = self.epilogue.load(table, output, self.tile.outputs)
-        for index, row in enumerate(rows):
-            result = self.epilogue.apply(row, constants)
-            row_bytes = len(result) * result.element.itemsize
-            (out + (time * len(rows) + index) * pitch + output * row_bytes).store(result)
+        first = out + time * len(rows) * pitch
+        # Narrow rows go through the epilogue together, since four vectors of sums make one of bytes.
+        together = max(out.code.target.vector_bytes // self.tile.outputs, 1) if "rounder" in constants else 1
+        for start in range(0, len(rows), together):
+            results = self.epilogue.apply(join(rows[start : start + together]), constants)
+            for index, result in enumerate(results.split(self.tile.outputs), start):
+                (first + pitch * index + output * (len(result) * result.element.itemsize)).store(result)

@@ -16,7 +16,6 @@ BLOCK_BYTES = 20_000
 """Packed input of this size stays in every target's first-level cache, beside the weights."""
 
 _MAX_ROWS = 12
-_MAX_INDIRECT_ROWS = 8
 _MAX_VECTORS = 8
 
 
@@ -122,10 +121,10 @@ def _tiles(target: Target, dot: Dot, pool: int) -> Iterator[Tile]:
 
 
 def indirect_tiles(target: Target, dot: Dot, outputs: int, pool: int) -> Iterator[Tile]:
-    """The tiles for a layer that lies channels last. Each row takes an address register too."""
+    """The tiles for a layer that lies channels last."""
     lanes = max(lanes_for(outputs, target.vector_bytes // 4), 4)
     for vectors in range(1, min(-(-outputs // lanes), _MAX_VECTORS) + 1):
-        for rows in range(pool, _MAX_INDIRECT_ROWS + 1, pool):
+        for rows in range(pool, 17, pool):
             spare = dot.spare_registers(target, rows * dot.words_together(target), vectors)
             if rows * vectors + spare <= target.registers:
                 yield Tile(rows, vectors, lanes, along_time=False)
@@ -137,7 +136,7 @@ def indirect_cycles(target: Target, dot: Dot, tile: Tile, steps: float, depthwis
     inputs = sums if depthwise else tile.rows / dot.words_together(target)
     loads = (inputs + tile.vectors) / 2
     multiplies = max(sums, SUMS_IN_FLIGHT / tile.sets) * dot.cycles
-    return steps * (max(multiplies, loads) + 0.2 * loads + 0.1) + 3 * sums + tile.rows + 10
+    return steps * (max(multiplies, loads) + 0.2 * loads + 0.1) + 3 * sums + 10
 
 
 def _step_cycles(target: Target, dot: Dot, tile: Tile) -> float:
