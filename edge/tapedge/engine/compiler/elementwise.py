@@ -63,7 +63,9 @@ class Constants:
     shared: Array | None = None
 
     @staticmethod
-    def of(step: Rescale | FixedPoint | None, channels: int, reach: Array | float | None = None) -> "Constants":
+    def of(
+        step: Rescale | FixedPoint | None, channels: int, reach: Array | float | None = None
+    ) -> "Constants":
         """`reach` bounds the size of the step's input. Within it, saturation can stand for the clip to int8."""
         if step is None:
             return Constants(Elementwise(), np.zeros((channels, 0)))
@@ -75,7 +77,10 @@ class Constants:
             idle = {"gain": 1, "offset": 0, "low": -np.inf, "high": np.inf}
         else:
             idle = {"offset": 0, "high": 127 - step.zero_point}
-            if reach is not None and (np.abs(step.gain) * np.float64(reach) + np.abs(step.offset) < ROUNDER / 2).all():
+            if (
+                reach is not None
+                and (np.abs(step.gain) * np.float64(reach) + np.abs(step.offset) < ROUNDER / 2).all()
+            ):
                 idle["low"] = -128 - step.zero_point
             parts["rounder"] = np.full(channels, ROUNDER + step.zero_point, np.float32)
         # Multiplying by 1 is left in when nothing else is, since it may still have to make floats.
@@ -163,5 +168,7 @@ def _saturate(a: Value, b: Value) -> Value:
     half, letters = (I8, "wb") if a.element == I16 else (I16, "dw")
     if a.code.target.arm:
         return join([a, b]).maximum(np.iinfo(half).min).minimum(np.iinfo(half).max).to(half)
-    name = {16: "sse2.packss{}.128", 32: "avx2.packss{}", 64: "avx512.packss{}.512"}[len(a) * a.element.itemsize]
+    name = {16: "sse2.packss{}.128", 32: "avx2.packss{}", 64: "avx512.packss{}.512"}[
+        len(a) * a.element.itemsize
+    ]
     return a.code.call(f"llvm.x86.{name.format(letters)}", (half, 2 * len(a)), a, b)

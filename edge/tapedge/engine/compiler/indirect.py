@@ -121,6 +121,14 @@ class Layer:
         """Whether the samples of a tile always lie in one row, and so evenly."""
         return self.pool[0] == 1 and (self.band[0] == 1 or self.band[1] % tile.rows == 0)
 
+    def slides(self, tile: Tile) -> bool:
+        """Whether a run can be a row of the window's taps, so that neighbouring samples share their inputs."""
+        window, group, span = self.image, self.dot.group, self.span(tile.outputs)
+        overlaps = self.evenly(tile) and window.dilation == 1 and window.stride < window.width <= _MAX_TAPS
+        fits = (tile.rows + window.width + 1) * tile.vectors + 1 < self.target.registers
+        fills_words = -span % group * window.width < group and not self.target.arm and tile.vectors == 1
+        return overlaps and fits and (self.depthwise or fills_words)
+
     @cached_property
     def schedule(self) -> tuple[Tile, float]:
         """The best tile, and the cycles that the layer takes with it."""
@@ -131,7 +139,9 @@ class Layer:
 
         def cycles(tile: Tile) -> float:
             count = -(-outputs // tile.outputs) * -(-samples // tile.rows) * prod(self.shape) / samples
-            each = indirect_cycles(self.target, self.dot, tile, steps[tile.outputs], self.depthwise)
+            loaded = (tile.rows - 1) * self.image.stride + self.image.width
+            reuse = tile.rows * self.image.width / loaded if self.slides(tile) else 1
+            each = indirect_cycles(self.target, self.dot, tile, steps[tile.outputs], self.depthwise, reuse)
             return count * (each + 2 * tile.rows * (not self.evenly(tile)))
 
         best = min(tiles, key=cycles)
@@ -146,12 +156,14 @@ def plan_indirect(plan: Plan, view: View, layer: Layer) -> View:
     biases, element = pad_to(layer.biases, tile.outputs), layer.epilogue.op.result(layer.dot.sum)
     length = height * width // pool
     result = plan.channels_last(outputs, length, element, len(biases), length + tile.rows)
-    tap_bytes = layer.dot.word_bytes * (taps > 1)
+    tap_bytes = feed.sample_bytes if layer.slides(tile) else layer.dot.word_bytes * (taps > 1)
     apart = feed.column_step * (tile.rows > 1) if layer.evenly(tile) else None
-    kernel = Multiply(layer.dot, tile, runs, taps, tap_bytes, layer.epilogue.op, pool, True, apart, layer.depthwise)
+    kernel = Multiply(
+        layer.dot, tile, runs, taps, tap_bytes, layer.epilogue.op, pool, True, apart, layer.depthwise, layer.slides(tile)
+    )
     operands = *turns, biases, layer.epilogue.table(tile.outputs)
     # A run may read a whole vector of words, or a depthwise tile its channels, past the last that it needs.
-    reach = int(turns.offsets.max()) + (taps + max(tile.outputs, 8)) * layer.dot.word_bytes
+    reach = int(turns.offsets.max()) + taps * tap_bytes + max(tile.outputs, 8) * layer.dot.word_bytes
     reach += tile.rows * (apart or 0)
     tables: dict[tuple[int, int], Array] = {}
     for rows, columns in layer.bands():
@@ -241,7 +253,7 @@ def _turns(layer: Layer, tile: Tile, feed: _Feed) -> tuple[Turns, int, int]:
 
 
 def _depthwise(layer: Layer, tile: Tile, feed: _Feed, first: int) -> tuple[Array, Array]:
-    """The offsets, (runs,), and weights, (runs, 1, outputs, group), of the tile from output `first` on."""
+    """The offsets, (runs,), and weights, (runs, taps, outputs, group), of the tile from output `first` on."""
     offsets = feed.offsets()
     weights = np.zeros((offsets.size, 1, 0))
     if layer.weights is not None:
@@ -250,11 +262,13 @@ def _depthwise(layer: Layer, tile: Tile, feed: _Feed, first: int) -> tuple[Array
         )
         words = pad_to(taps, layer.stacked).reshape(len(offsets), layer.stacked, -1, tile.outputs)
         weights = np.moveaxis(words, 1, -1).reshape(offsets.size, 1, tile.outputs, layer.stacked)
-    return offsets.ravel() + first * layer.dot.word_bytes, weights.astype(layer.dot.element)
+    runs = offsets[:, 0] if layer.slides(tile) else offsets.ravel()
+    shape = len(runs), offsets.size // len(runs), *weights.shape[2:]
+    return runs + first * layer.dot.word_bytes, weights.reshape(shape).astype(layer.dot.element)
 
 
 def _dense(layer: Layer, tile: Tile, feed: _Feed, first: int) -> tuple[Array, Array]:
-    """The same, with weights of (runs, taps, outputs, group), for a layer that mixes channels."""
+    """The same for a layer that mixes channels."""
     assert layer.weights is not None
     dot, offsets, span = layer.dot, feed.offsets(), layer.span(tile.outputs)
     own, inputs = layer.weights[first : first + tile.outputs], layer.weights.shape[1]
@@ -262,6 +276,10 @@ def _dense(layer: Layer, tile: Tile, feed: _Feed, first: int) -> tuple[Array, Ar
     channel = min(groups[0] * inputs, layer.channels - span)
     weights = np.zeros((tile.outputs, span, offsets.size), dot.element)
     weights[np.arange(len(own))[:, None], (groups * inputs - channel)[:, None] + np.arange(inputs)] = own
+    if layer.slides(tile):
+        words = pad_to(weights.swapaxes(0, 1), dot.group).reshape(-1, dot.group, tile.outputs, *offsets.shape)
+        places = np.add.outer(offsets[:, 0], np.arange(len(words)) * dot.word_bytes)
+        return places.ravel() + channel * dot.element.itemsize, words.transpose(3, 0, 4, 2, 1).reshape(places.size, -1, tile.outputs, dot.group)
     # Where a row of taps has no gaps it is one stretch of memory, which fills words better.
     stretches = offsets[:, 0] if span == feed.pitch and layer.image.dilation == 1 else offsets.ravel()
     values = pad_to(weights.T.reshape(len(stretches), -1, tile.outputs).swapaxes(0, 1), dot.group)

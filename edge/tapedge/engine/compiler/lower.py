@@ -108,7 +108,9 @@ def _activation(node: Node) -> Constants:
 
 def _convolution(node: Node, op: form.Conv, before: Node | None, after: Node | None) -> Convolution:
     source = node.inputs[0]
-    reach = 255.0 * np.abs(op.weights).sum(axis=(1, 2)) + np.abs(op.bias, dtype=float) if source.quant else None
+    reach = (
+        255.0 * np.abs(op.weights).sum(axis=(1, 2)) + np.abs(op.bias, dtype=float) if source.quant else None
+    )
     epilogue = Constants.of(arithmetic.conv_step(op, source.quant, node.output.quant), len(op.bias), reach)
     prologue = _activation(before) if before else Constants.of(None, source.channels)
     axes = after.op.window.axes if after and isinstance(after.op, form.MaxPool) else ()
@@ -131,12 +133,20 @@ def _other(plan: Plan, node: Node, inputs: list[View]) -> View:
         case form.MaxPool():
             return plan_max_pool(plan, view, op.window)
         case form.AveragePool():
-            mean = Constants.of(arithmetic.average_step(op, source.channels, *quants), source.channels, 255 * op.window.taps)
+            mean = Constants.of(
+                arithmetic.average_step(op, source.channels, *quants), source.channels, 255 * op.window.taps
+            )
             gains = arithmetic.edge_gains(op, source.length)
             return plan_average_pool(plan, view, op.window, _zero(source), mean, gains)
         case form.Add():
             ratio, step = arithmetic.add_step(op, source.channels, *quants)
-            return plan_map(plan, inputs, Constants.of(step, source.channels, 128 * (1 + float(ratio))), False, (float(ratio), 0))
+            return plan_map(
+                plan,
+                inputs,
+                Constants.of(step, source.channels, 128 * (1 + float(ratio))),
+                False,
+                (float(ratio), 0),
+            )
         case form.Mul():
             step, zeros = (
                 arithmetic.mul_step(op, source.channels, *quants),

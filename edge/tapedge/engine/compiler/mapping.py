@@ -68,8 +68,7 @@ def plan_map(
     whole = constants.uniform and samples <= spacing <= min(2 * samples, samples + 64)
     count, span = (1, (rows - 1) * spacing + samples) if whole else (rows, samples)
 
-    in_floats = len(views) == 1 and F32 in (element, views[0].element) and element.itemsize == 4
-    lanes = lanes_for(span, 16 if in_floats or size == 4 else max(plan.target.vector_bytes, 32))
+    lanes = lanes_for(span, 16 if element == F32 else max(plan.target.vector_bytes, 32))
     room, by_lane = round_up(span, lanes), last and not constants.uniform
     result, pitch = plan.tensor(count, span, element, room)
     views = [replace(x, rows=np.resize(x.rows, count), step=x.step * (x.length > 1)) for x in views]

@@ -1,7 +1,7 @@
 """The loop nest of convolutions and pools, written once for 1-D and 2-D and every CPU and number type."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from tapedge.arrays import Array
 from tapedge.engine.compiler.code import I32, I64, Code, Pointer, Value, Variable, join
 from tapedge.engine.compiler.dots import Dot
 from tapedge.engine.compiler.elementwise import Elementwise
+
+Sums = list[list[Variable]]
 
 SUMS_IN_FLIGHT = 8
 """This many independent sums hide a multiply's latency."""
@@ -73,10 +75,11 @@ class Multiply:
     """Sums inputs times weights, tile by tile, then applies `epilogue` and stores the outputs.
 
     Each offset into the input begins a run of `taps` steps, `tap_bytes` apart, and a turn of the inner loop
-    holds `runs` of them. The samples of a tile lie side by side, or if `indirect` where a table says, of which
-    only the first is read where they are always `sample_bytes` apart. Each input word is spread over the lanes,
-    unless `depthwise`, where every lane has an input of its own. Only the largest of each `pool` samples is
-    kept, which saves most of the epilogue's work.
+    holds `runs` of them. The samples of a tile lie side by side, or if `indirect` where a table says; where
+    they are always `sample_bytes` apart, only the first is looked up. Each input word is spread over the
+    lanes, unless `depthwise`, where every lane has an input of its own. If `sliding`, the windows of a tile
+    overlap, and a run goes input by input so that each is loaded once. Only the largest of each `pool`
+    samples is kept, which saves most of the epilogue's work.
     """
 
     dot: Dot
@@ -89,6 +92,7 @@ class Multiply:
     indirect: bool = False
     sample_bytes: int | None = None
     depthwise: bool = False
+    sliding: bool = False
 
     def emit(self, code: Code, *arguments: Any) -> None:
         source, samples, index, offsets, weights, biases, table, out, pitch, time_tiles, output_tiles = (
@@ -111,8 +115,8 @@ class Multiply:
                 at = weights + first_weight + turn * (self.runs * self.taps * step_bytes)
                 listed = offsets + first_offset + turn * (self.runs * 4)
                 firsts = [inputs + (listed + run * 4).load(I32) for run in range(self.runs)]
-                for step, (first, tap) in enumerate(product(firsts, range(self.taps))):
-                    self._step(sets[step % len(sets)], first, tap, places, at + step * step_bytes)
+                for run, first in enumerate(firsts):
+                    self._run(sets, run * self.taps, first, places, at + run * self.taps * step_bytes)
             rows = [
                 reduce(self.dot.merge, (join([total.get() for total in row]) for row in alike))
                 for alike in zip(*sets, strict=True)
@@ -124,13 +128,13 @@ class Multiply:
         """Where a tile's input lies, and each row's offset from there."""
         rows = range(self.tile.rows)
         if not self.indirect:
-            return source + time * (self.tile.samples * self.dot.word_bytes), [0 for _ in rows]
+            return source + time * (self.tile.samples * self.dot.word_bytes), [row * self.dot.word_bytes * (not self.tile.along_time) for row in rows]
         listed = [(table + (time * len(rows) + row) * 4).load(I32) for row in rows]
         if self.sample_bytes is None:
             return source, [*listed]
         return source + listed[0], [row * self.sample_bytes for row in rows]
 
-    def _start(self, biases: Pointer) -> list[list[Variable]]:
+    def _start(self, biases: Pointer) -> Sums:
         tile, element = self.tile, self.dot.sum
 
         def bias(row: int, vector: int) -> Value:
@@ -140,31 +144,37 @@ class Multiply:
 
         return [[Variable(bias(row, vector)) for vector in range(tile.vectors)] for row in range(tile.rows)]
 
-    def _step(
-        self, sums: list[list[Variable]], run: Pointer, tap: int, places: list[Value | int], weights: Pointer
+    def _run(
+        self, sets: list[Sums], step: int, inputs: Pointer, places: list[Value | int], weights: Pointer
     ) -> None:
-        tile, dot, inputs = self.tile, self.dot, run + tap * self.tap_bytes
-        together = dot.words_together(run.code.target)
+        """One run, whose first tap is this `step` of the turn."""
+        tile, dot, step_bytes = self.tile, self.dot, self.tile.outputs * self.dot.word_bytes
+        together = dot.words_together(inputs.code.target)
 
-        def whole(at: Pointer) -> list[Value]:
-            return [
-                (at + n * tile.lanes * dot.word_bytes).load(dot.word, tile.lanes) for n in range(tile.vectors)
-            ]
+        @cache
+        def load(first: Pointer, offset: int, lanes: int) -> Value:
+            return (first + offset).load(dot.word, lanes)
 
-        def spread(first: Pointer, word: int) -> list[Value]:
-            words = (first + (word - word % together) * dot.word_bytes).load(dot.word, together)
-            return [words.pick([word % together] * tile.lanes)] * tile.vectors
+        def whole(first: Pointer, offset: int) -> list[Value]:
+            return [load(first, offset + n * tile.lanes * dot.word_bytes, tile.lanes) for n in range(tile.vectors)]
 
-        vectors = whole(inputs if tile.along_time else weights)
-        for row, (row_sums, place) in enumerate(zip(sums, places, strict=True)):
+        def spread(first: Pointer, offset: int, word: int) -> list[Value]:
+            lane = word % together
+            return [load(first, offset - lane * dot.word_bytes, together).pick([lane] * tile.lanes)] * tile.vectors
+
+        starts = [(inputs, at) if isinstance(at, int) else (inputs + at, 0) for at in places]
+        order = list(product(range(self.taps), range(tile.rows)))
+        if self.sliding:
+            order.sort(key=lambda pair: pair[0] * self.tap_bytes + starts[pair[1]][1])
+        for tap, row in order:
+            first, offset = starts[row][0], starts[row][1] + tap * self.tap_bytes
             if tile.along_time:
-                operands = vectors, spread(weights, row)
-            elif self.depthwise:
-                operands = whole(inputs + place), vectors
+                x, w = whole(first, offset), spread(weights, tap * step_bytes + row * dot.word_bytes, row)
             else:
-                operands = spread(run + place, tap) if self.indirect else spread(inputs, row), vectors
-            for total, x, w in zip(row_sums, *operands, strict=True):
-                total.set(dot.step(total.get(), x, w))
+                w = whole(weights, tap * step_bytes)
+                x = whole(first, offset) if self.depthwise else spread(first, offset, tap if self.indirect else row)
+            for total, *operands in zip(sets[(step + tap) % len(sets)][row], x, w, strict=True):
+                total.set(dot.step(total.get(), *operands))
 
     def _store_channels(
         self, rows: list[Value], table: Pointer, out: Pointer, pitch: Value, time: Value, output: Value

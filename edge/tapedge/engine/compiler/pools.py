@@ -23,7 +23,9 @@ def plan_max_pool(plan: Plan, view: View, window: Window) -> View:
         return slide.plan_max_pool(plan, view, window)
     dot = pool_dot(view.element, largest=True)
     epilogue = (
-        Constants.of(_scaling(np.ones(channels), int8), channels, 128) if int8 else Constants.of(None, channels)
+        Constants.of(_scaling(np.ones(channels), int8), channels, 128)
+        if int8
+        else Constants.of(None, channels)
     )
     least = np.full(channels, dot.neutral, dot.sum)
     return plan_indirect(

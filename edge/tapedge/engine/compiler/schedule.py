@@ -16,6 +16,7 @@ BLOCK_BYTES = 20_000
 """Packed input of this size stays in every target's first-level cache, beside the weights."""
 
 _MAX_ROWS = 12
+_MAX_INDIRECT_ROWS = 16
 _MAX_VECTORS = 8
 
 
@@ -124,16 +125,16 @@ def indirect_tiles(target: Target, dot: Dot, outputs: int, pool: int) -> Iterato
     """The tiles for a layer that lies channels last."""
     lanes = max(lanes_for(outputs, target.vector_bytes // 4), 4)
     for vectors in range(1, min(-(-outputs // lanes), _MAX_VECTORS) + 1):
-        for rows in range(pool, 17, pool):
+        for rows in range(pool, _MAX_INDIRECT_ROWS + 1, pool):
             spare = dot.spare_registers(target, rows * dot.words_together(target), vectors)
             if rows * vectors + spare <= target.registers:
                 yield Tile(rows, vectors, lanes, along_time=False)
 
 
-def indirect_cycles(target: Target, dot: Dot, tile: Tile, steps: float, depthwise: bool) -> float:
-    """For one such tile, with its start and its epilogue."""
+def indirect_cycles(target: Target, dot: Dot, tile: Tile, steps: float, depthwise: bool, reuse: float) -> float:
+    """For one such tile, with its start and its epilogue. Each input that is loaded serves `reuse` steps."""
     sums = tile.rows * tile.vectors
-    inputs = sums if depthwise else tile.rows / dot.words_together(target)
+    inputs = (sums if depthwise else 1.5 * tile.rows / dot.words_together(target)) / reuse
     loads = (inputs + tile.vectors) / 2
     multiplies = max(sums, SUMS_IN_FLIGHT / tile.sets) * dot.cycles
     return steps * (max(multiplies, loads) + 0.2 * loads + 0.1) + 3 * sums + 10
