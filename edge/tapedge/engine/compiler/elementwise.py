@@ -66,7 +66,7 @@ class Constants:
     def of(
         step: Rescale | FixedPoint | None, channels: int, reach: Array | float | None = None
     ) -> "Constants":
-        """`reach` bounds the size of the step's input. Within it, saturation can stand for the clip to int8."""
+        """`reach` bounds the size of the input. Within it, saturation can stand for the clip to int8."""
         if step is None:
             return Constants(Elementwise(), np.zeros((channels, 0)))
         parts = {"gain": step.gain, "offset": step.offset, "low": step.low, "high": step.high}

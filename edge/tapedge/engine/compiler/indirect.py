@@ -86,6 +86,10 @@ class Layer:
         weight_bytes = 0 if self.weights is None else self.weights.size * self.dot.element.itemsize
         budget = min(max(BLOCK_BYTES, weight_bytes), MAX_BAND_BYTES)
         samples = max(budget // sample_bytes, _MIN_BAND_SAMPLES, 2 * across.span // across.stride)
+        # Neighbouring bands each pack the rows that they share.
+        shared = max((down.width - 1) // self.stacked * self.stacked * down.dilation + 1 - down.stride, 0)
+        if shared and columns * sample_bytes < MAX_BAND_BYTES // 4:
+            samples = max(samples, 2 * min(shared, 2) * columns // down.stride)
         if 2 * samples < columns:
             return self.pool[0], round_up(samples, _MIN_BAND_SAMPLES)
         bands = -(-rows // max(samples // columns, 1))
@@ -122,7 +126,7 @@ class Layer:
         return self.pool[0] == 1 and (self.band[0] == 1 or self.band[1] % tile.rows == 0)
 
     def slides(self, tile: Tile) -> bool:
-        """Whether a run can be a row of the window's taps, so that neighbouring samples share their inputs."""
+        """Whether a run can be a row of the window's taps, so that neighbouring samples share inputs."""
         window, group, span = self.image, self.dot.group, self.span(tile.outputs)
         overlaps = self.evenly(tile) and window.dilation == 1 and window.stride < window.width <= _MAX_TAPS
         fits = (tile.rows + window.width + 1) * tile.vectors + 1 < self.target.registers
@@ -159,7 +163,17 @@ def plan_indirect(plan: Plan, view: View, layer: Layer) -> View:
     tap_bytes = feed.sample_bytes if layer.slides(tile) else layer.dot.word_bytes * (taps > 1)
     apart = feed.column_step * (tile.rows > 1) if layer.evenly(tile) else None
     kernel = Multiply(
-        layer.dot, tile, runs, taps, tap_bytes, layer.epilogue.op, pool, True, apart, layer.depthwise, layer.slides(tile)
+        layer.dot,
+        tile,
+        runs,
+        taps,
+        tap_bytes,
+        layer.epilogue.op,
+        pool,
+        True,
+        apart,
+        layer.depthwise,
+        layer.slides(tile),
     )
     operands = *turns, biases, layer.epilogue.table(tile.outputs)
     # A run may read a whole vector of words, or a depthwise tile its channels, past the last that it needs.
@@ -279,7 +293,9 @@ def _dense(layer: Layer, tile: Tile, feed: _Feed, first: int) -> tuple[Array, Ar
     if layer.slides(tile):
         words = pad_to(weights.swapaxes(0, 1), dot.group).reshape(-1, dot.group, tile.outputs, *offsets.shape)
         places = np.add.outer(offsets[:, 0], np.arange(len(words)) * dot.word_bytes)
-        return places.ravel() + channel * dot.element.itemsize, words.transpose(3, 0, 4, 2, 1).reshape(places.size, -1, tile.outputs, dot.group)
+        return places.ravel() + channel * dot.element.itemsize, words.transpose(3, 0, 4, 2, 1).reshape(
+            places.size, -1, tile.outputs, dot.group
+        )
     # Where a row of taps has no gaps it is one stretch of memory, which fills words better.
     stretches = offsets[:, 0] if span == feed.pitch and layer.image.dilation == 1 else offsets.ravel()
     values = pad_to(weights.T.reshape(len(stretches), -1, tile.outputs).swapaxes(0, 1), dot.group)

@@ -102,9 +102,9 @@ def stack(plan: Plan, parts: list[View]) -> View:
     if parts[0].length == 1:
         # A few values from each part are cheaper to gather later, one by one.
         if sum(len(part.rows) for part in parts) > _MANY_VALUES * len(parts):
-            return transposed(plan, chain(plan, [flat(plan, part) for part in parts]))
+            return transposed(plan, _joined(plan, [flat(plan, part) for part in parts]))
     elif all(part.lanes_along_channels for part in parts):
-        return transposed(plan, chain(plan, [transposed(plan, part) for part in parts]))
+        return transposed(plan, _joined(plan, [transposed(plan, part) for part in parts]))
     if len({part.step for part in parts}) > 1:
         parts = [channels_first(plan, part) for part in parts]
     return replace(parts[0], rows=np.concatenate([part.rows for part in parts]))
@@ -112,10 +112,23 @@ def stack(plan: Plan, parts: list[View]) -> View:
 
 def chain(plan: Plan, parts: list[View]) -> View:
     """Concatenation along time."""
+    channels, length = len(parts[0].rows), sum(part.length for part in parts)
+    if channels <= _FEW_ROWS or not all(part.length == 1 or part.lanes_along_channels for part in parts):
+        return _joined(plan, parts)
+    samples, pitch = plan.tensor(length, channels, parts[0].element, round_up(channels, LINE_BYTES))
+    done = 0
+    for part in parts:
+        copy_into(plan, transposed(plan, channels_last(plan, part)), int(samples.rows[done]), pitch)
+        done += part.length
+    return transposed(plan, samples)
+
+
+def _joined(plan: Plan, parts: list[View]) -> View:
+    """Each row of the parts, end to end."""
     length = sum(part.length for part in parts)
     result, pitch = plan.tensor(len(parts[0].rows), length, parts[0].element, length + LINE_BYTES)
     done = 0
     for part in parts:
-        copy_into(plan, part, int(result.skip(done).rows[0]), pitch)
+        copy_into(plan, channels_first(plan, part), int(result.skip(done).rows[0]), pitch)
         done += part.length
     return result

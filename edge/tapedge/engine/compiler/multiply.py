@@ -128,7 +128,9 @@ class Multiply:
         """Where a tile's input lies, and each row's offset from there."""
         rows = range(self.tile.rows)
         if not self.indirect:
-            return source + time * (self.tile.samples * self.dot.word_bytes), [row * self.dot.word_bytes * (not self.tile.along_time) for row in rows]
+            return source + time * (self.tile.samples * self.dot.word_bytes), [
+                row * self.dot.word_bytes * (not self.tile.along_time) for row in rows
+            ]
         listed = [(table + (time * len(rows) + row) * 4).load(I32) for row in rows]
         if self.sample_bytes is None:
             return source, [*listed]
@@ -156,11 +158,15 @@ class Multiply:
             return (first + offset).load(dot.word, lanes)
 
         def whole(first: Pointer, offset: int) -> list[Value]:
-            return [load(first, offset + n * tile.lanes * dot.word_bytes, tile.lanes) for n in range(tile.vectors)]
+            return [
+                load(first, offset + n * tile.lanes * dot.word_bytes, tile.lanes) for n in range(tile.vectors)
+            ]
 
         def spread(first: Pointer, offset: int, word: int) -> list[Value]:
             lane = word % together
-            return [load(first, offset - lane * dot.word_bytes, together).pick([lane] * tile.lanes)] * tile.vectors
+            return [
+                load(first, offset - lane * dot.word_bytes, together).pick([lane] * tile.lanes)
+            ] * tile.vectors
 
         starts = [(inputs, at) if isinstance(at, int) else (inputs + at, 0) for at in places]
         order = list(product(range(self.taps), range(tile.rows)))
@@ -172,7 +178,11 @@ class Multiply:
                 x, w = whole(first, offset), spread(weights, tap * step_bytes + row * dot.word_bytes, row)
             else:
                 w = whole(weights, tap * step_bytes)
-                x = whole(first, offset) if self.depthwise else spread(first, offset, tap if self.indirect else row)
+                x = (
+                    whole(first, offset)
+                    if self.depthwise
+                    else spread(first, offset, tap if self.indirect else row)
+                )
             for total, *operands in zip(sets[(step + tap) % len(sets)][row], x, w, strict=True):
                 total.set(dot.step(total.get(), *operands))
 

@@ -131,7 +131,9 @@ def indirect_tiles(target: Target, dot: Dot, outputs: int, pool: int) -> Iterato
                 yield Tile(rows, vectors, lanes, along_time=False)
 
 
-def indirect_cycles(target: Target, dot: Dot, tile: Tile, steps: float, depthwise: bool, reuse: float) -> float:
+def indirect_cycles(
+    target: Target, dot: Dot, tile: Tile, steps: float, depthwise: bool, reuse: float
+) -> float:
     """For one such tile, with its start and its epilogue. Each input that is loaded serves `reuse` steps."""
     sums = tile.rows * tile.vectors
     inputs = (sums if depthwise else 1.5 * tile.rows / dot.words_together(target)) / reuse
