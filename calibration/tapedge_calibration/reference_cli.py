@@ -36,7 +36,7 @@ def reference(
     sound: Annotated[str | None, typer.Option(help="The label of the good taps in DATA.")] = None,
     miss_rate: MissRateOption = None,
     rate: Annotated[
-        int | None, typer.Option(help="A new reference's sample rate in Hz. Default: from the data.")
+        int | None, typer.Option(help="A new reference's sample rate in Hz, and that of .npy arrays.")
     ] = None,
     window: Annotated[int | None, typer.Option(help="Its window in samples. Default: from the data.")] = None,
     rig: RigOption = None,
@@ -53,11 +53,11 @@ def reference(
     files = [*(inputs or ()), *(more or ())]
     if inputs and name and Path(name).is_file():  # As a shell's wildcard gives them, with no name before.
         files, name = [*inputs, Path(name), *(more or ())], None
-    origin = task.TapsFrom(files, rig, settings, spots, sound)
+    origin = task.TapsFrom(files, rig, settings, spots, sound, rate)
     if defects + check + listing > 1:
         raise typer.BadParameter("give one of --defects, --check and --list.")
     kept = defects or check or listing or (miss_rate and not files and name in list_references())
-    if kept and (rate or window):
+    if kept and (window or (rate and not files)):
         raise typer.BadParameter("--rate and --window are for a new reference.")
     if listing:
         print("\n".join(task.describe_references()) or "There is no reference yet.")
@@ -71,6 +71,6 @@ def reference(
         elif kept and name and miss_rate:
             made = task.move_miss_rate(name, miss_rate)
         else:
-            made = task.make_reference(name, origin, miss_rate, rate, window)
+            made = task.make_reference(name, origin, miss_rate, window)
         print(aligned(made.card.describe()))
         print(f"Kept as {made.name}; `tapedge run` without --model uses the newest reference.")

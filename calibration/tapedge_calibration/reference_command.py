@@ -16,7 +16,6 @@ from tapedge.inspection.judging.judge import SpotCheck
 from tapedge.inspection.judging.reference import Reference, list_references, load_reference, path_of
 from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of
 from tapedge.taps.equipment import equipment_of
-from tapedge.taps.table import AUDIO_SUFFIXES
 from tapedge.taps.tapset import TapSet, sound_classes
 from tapedge.terminal import say
 from tapedge_calibration.promise import with_miss_rate
@@ -34,13 +33,13 @@ class TapsFrom:
     settings: Path | None = None
     spots: int | None = None
     sound: str | None = None
+    rate_hz: int | None = None
 
 
 def make_reference(
     name: str | None,
     origin: TapsFrom,
     miss_rate: float | None = None,
-    rate_hz: int | None = None,
     length: int | None = None,
 ) -> Reference:
     """Recordings that are labelled as defects test it."""
@@ -49,8 +48,8 @@ def make_reference(
         raise DataError(
             f"There is a reference named {name!r} already. Choose another name, or delete {path_of(name)}."
         )
-    recordings, defects = _recordings(origin.inputs), None
-    framing = choose_framing(recordings, rate_hz, length)
+    recordings, defects = _recordings(origin), None
+    framing = choose_framing(recordings, origin.rate_hz, length)
     if origin.inputs:
         taps, equipment = load_taps(recordings, framing), equipment_of(origin.inputs[0])
         good, bad = _sides(taps, origin.sound)
@@ -72,7 +71,7 @@ def try_on_defects(name: str | None, origin: TapsFrom, miss_rate: float | None =
     framing = reference.card.framing
     if origin.inputs:
         _require_same(reference, equipment_of(origin.inputs[0]))
-        taps = load_taps(_recordings(origin.inputs), framing)
+        taps = load_taps(_recordings(origin), framing)
         taps = _wanted(taps, _sides(taps, origin.sound)[1], "defective", taps.classes)
     else:
         with open_collector(framing, origin.rig, origin.settings) as collector:
@@ -96,7 +95,7 @@ def move_miss_rate(name: str, miss_rate: float) -> Reference:
 def check_reference(name: str | None, origin: TapsFrom) -> SpotCheck:
     judge = load_reference(name).judge()
     if origin.inputs:
-        taps = load_taps(_recordings(origin.inputs), judge.framing)
+        taps = load_taps(_recordings(origin), judge.framing)
         return judge.check(list(_wanted(taps, _sides(taps, origin.sound)[0], "good", taps.classes)))
     with open_collector(judge.framing, origin.rig, origin.settings) as collector:
         return collector.check(judge)
@@ -138,14 +137,5 @@ def _require_same(reference: Reference, equipment: Equipment) -> None:
         raise DataError(f"A reference is tested with the equipment that made it, but: {'; '.join(changes)}.")
 
 
-def _recordings(inputs: Sequence[Path]) -> list[Recording]:
-    """Tables and folders are DATA; a plain recording is one unlabelled spot."""
-    return [
-        recording
-        for path in inputs
-        for recording in (
-            [Recording(str(path), "", samples=path)]
-            if path.suffix.lower() in AUDIO_SUFFIXES
-            else recordings_of(path)
-        )
-    ]
+def _recordings(origin: TapsFrom) -> list[Recording]:
+    return [each for path in origin.inputs for each in recordings_of(path, rate_hz=origin.rate_hz)]

@@ -110,7 +110,7 @@ def test_a_model_with_no_card_passes_nothing(cli, data, model):
 
 @pytest.mark.parametrize("batch", [1, 100])
 def test_evaluate_judges_the_rest_and_names_what_it_could_not(cli, tmp_path, data, model, monkeypatch, batch):
-    monkeypatch.setattr("tapedge.tasks.evaluate.BATCH", batch)
+    monkeypatch.setattr("tapedge.taps.dataset.MANY_FILES", batch)
     calibrate_file(model, data, out := tmp_path / "out.tflite", Options())
     table = write_table(tmp_path, knocks(2, seed=1))
     (tmp_path / "sound/0.wav").write_text("words")

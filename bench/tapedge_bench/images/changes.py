@@ -12,7 +12,7 @@ from tapedge.images.dataset import choose_recipe, load_images
 from tapedge.images.judge import ImageJudge
 from tapedge.images.recipe import Recipe
 from tapedge.inspection.judging.verdict import Verdict
-from tapedge.taps.table import IMAGE_SUFFIXES, files_named, read_table
+from tapedge.taps.table import read_table
 from tapedge.taps.tapset import classes_of, targets_of
 from tapedge_calibration.folds import specimen_folds
 from tapedge_calibration.image_model import features_for, fit_image_model
@@ -47,7 +47,7 @@ def main(data: Path, foreign: list[Path], arch: str = "auto") -> None:
                 outcomes.append((right, unsure, not (right or unsure)))
             print(f"| {name} |", *(f"{100 * share:.1f} |" for share in np.mean(outcomes, axis=0)), flush=True)
     for path in foreign:
-        verdicts = [judge.judge_file(file).verdict for file in files_named([path], IMAGE_SUFFIXES, "images")]
+        verdicts = [judge.judge_file(row.file).verdict for row in read_table(path)]
         print(f"{path}: {verdicts.count(Verdict.UNSURE)} of {len(verdicts)} unsure")
 
 

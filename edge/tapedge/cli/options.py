@@ -19,5 +19,9 @@ SettingsOption = Annotated[
     Path | None,
     typer.Option("--settings", help="A TOML file to use in place of ~/.config/tapedge/settings.toml."),
 ]
+ArrayRateOption = Annotated[
+    int | None,
+    typer.Option("--rate", min=1_000, max=10_000_000, help="The sample rate of .npy arrays, in Hz."),
+]
 MoreInputs = Annotated[list[Path] | None, typer.Argument(metavar="INPUT", hidden=True)]
 """What follows the first path after --input, as a shell's wildcard gives it."""

@@ -1,10 +1,12 @@
 """From DATA to taps: label tables, class folders, inspection logs, and whatever a plug-in reads."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, repeat
+from multiprocessing import Pool
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +30,11 @@ MAX_BYTES = 8 << 30
 MOST_LOST = 0.1
 """The share of a class's recordings that may hold no tap."""
 SILENCE = 1e-6
+MANY_FILES = 2000
 
 Data = Path | Sequence[Recording]
+_Found = tuple[int, Tap] | AudioError
+"""A tap with the number of its row, or why the rest of a source cannot be read."""
 
 
 def recordings_of(
@@ -38,10 +43,6 @@ def recordings_of(
     """`problems` is as for `read_table`. rate_hz: the sample rate of arrays whose table gives none."""
     if not isinstance(data, Path):
         return [replace(r, rate_hz=rate_hz) if rate_hz and r.rate_hz == UNKNOWN_RATE else r for r in data]
-    if is_log(data):
-        from tapedge.inspection.log.dataset import recordings
-
-        return recordings(data)
     if (plugged_in := _read_by_plug_in(data)) is not None:
         return plugged_in
     found: list[str] = [] if problems is None else problems
@@ -55,13 +56,16 @@ def recordings_of(
 
 
 def _read_by_plug_in(data: Path) -> list[Recording] | None:
-    """A plug-in is named after the suffix that it reads. A folder's table or recordings come first."""
-    if data.suffix.lower() == ".csv" or table_in(data):
+    """A plug-in is named `log`, or after its suffix. A folder's table or recordings come first."""
+    if not (log := is_log(data)) and (data.suffix.lower() == ".csv" or table_in(data)):
         return None
     from importlib.metadata import entry_points
 
+    readers = entry_points(group="tapedge.data")
+    if log:
+        return list(readers["log"].load()(data))
     files = files_under(data) or [data]
-    for reader in entry_points(group="tapedge.data"):
+    for reader in (each for each in readers if each.name != "log"):
         others = [file for file in files if file.suffix.lower() != f".{reader.name}"]
         if len(others) < len(files) and "recording" not in map(content_of, others):
             say_left_out(Problem.of(f"{file} is no .{reader.name} file.", file) for file in others)
@@ -92,6 +96,25 @@ def rate_of_windows(recordings: Sequence[Recording], length: int) -> int:
     return choose_framing(recordings, length=length).rate_hz
 
 
+def _taps_of(framing: Framing, spare: int, rows: list[Recording]) -> Iterator[_Found]:
+    """Each tap of one source, once for each row that names it. Of the rows that name all, one is enough."""
+    numbers = {row: number for number, row in enumerate(rows)}
+    whole = [row for row in rows if row.start_s is None][:1]
+    try:
+        named = []
+        if timed := [row for row in rows if row.start_s is not None]:
+            named = owners_of([tap.time_s for tap in rows[0].taps(framing)], timed)
+        for tap, owners in zip(rows[0].taps(framing, spare), chain(named, repeat([])), strict=False):
+            if SILENCE <= np.abs(tap.window).max() < np.inf:
+                yield from ((number, tap) for number in sorted(numbers[row] for row in (*owners, *whole)))
+    except AudioError as error:
+        yield error
+
+
+def _listed_taps(framing: Framing, spare: int, rows: list[Recording]) -> list[_Found]:
+    return list(_taps_of(framing, spare, rows))
+
+
 @dataclass
 class _Reading:
     """One pass over recordings, which gives each tap once, however many rows or files hold it."""
@@ -103,38 +126,34 @@ class _Reading:
     _copies: Copies[Recording] = field(default_factory=Copies)
     _repeats: dict[Recording, Problem] = field(default_factory=dict)
 
-    def taps(self, recordings: Sequence[Recording]) -> Iterator[tuple[Recording, Tap]]:
-        """Labelled sources come first, so that a copy with no label never takes a labelled tap's place."""
-        for rows in sorted(by_source(recordings), key=lambda rows: not any(row.label for row in rows)):
-            try:
-                yield from self._of_source(sorted(rows, key=lambda row: not row.label))
-            except AudioError as error:
-                self.problems.append(rows[0].problem(str(error)))
+    def taps(self, recordings: Sequence[Recording], processes: int = 1) -> Iterator[tuple[Recording, Tap]]:
+        """Labelled rows come first, so that a copy with no label never takes a labelled tap's place."""
+        sources = [sorted(rows, key=lambda row: not row.label) for rows in by_source(recordings)]
+        sources.sort(key=lambda rows: not rows[0].label)
+        if processes > 1 and len(sources) > MANY_FILES and isinstance(sources[0][0].samples, Path):
+            with Pool(processes) as pool:
+                cut = pool.imap(partial(_listed_taps, self.framing, self.spare), sources, 100)
+                yield from chain.from_iterable(map(self._each_once, sources, cut))
+        else:
+            for rows in sources:
+                yield from self._each_once(rows, _taps_of(self.framing, self.spare, rows))
         say_left_out(self._repeats.values())
 
-    def _of_source(self, rows: list[Recording]) -> Iterator[tuple[Recording, Tap]]:
+    def _each_once(self, rows: list[Recording], taps: Iterable[_Found]) -> Iterator[tuple[Recording, Tap]]:
         whole = [row for row in rows if row.start_s is None]
         for row in whole[1:]:
             self._note_repeat(row, whole[0])
-        timed, named = [row for row in rows if row.start_s is not None], []
-        if timed:
-            named = owners_of([tap.time_s for tap in rows[0].taps(self.framing)], timed)
-        used: set[Recording] = set()
-        for tap, owners in zip(
-            rows[0].taps(self.framing, self.spare), chain(named, repeat([])), strict=False
-        ):
-            if np.abs(tap.window).max() < SILENCE or not np.isfinite(tap.window).all():
-                continue
-            for row in sorted([*owners, *whole[:1]], key=lambda row: not row.label):
-                used.add(row)
-                if first := self._copies.earlier(tap.window, row):
-                    self._note_repeat(row, first)
-                else:
-                    yield (
-                        row,
-                        tap if tap.simulated == row.simulated else replace(tap, simulated=row.simulated),
-                    )
-        self.without_taps += [row for row in (*whole[:1], *timed) if row not in used]
+        used = set(whole[1:])
+        for found in taps:
+            if isinstance(found, AudioError):
+                self.problems.append(rows[0].problem(str(found)))
+                return
+            used.add(row := rows[found[0]])
+            if first := self._copies.earlier((tap := found[1]).window, row):
+                self._note_repeat(row, first)
+            else:
+                yield row, tap if tap.simulated == row.simulated else replace(tap, simulated=row.simulated)
+        self.without_taps += [row for row in rows if row not in used]
 
     def _note_repeat(self, row: Recording, first: Recording) -> None:
         if row.label and first.label and folded(row.label) != folded(first.label):
@@ -149,11 +168,14 @@ class _Reading:
 
 
 def read_taps(
-    data: Data, framing: Framing, problems: list[str], spare: int = 0
+    data: Data, framing: Framing, problems: list[str], spare: int = 0, processes: int = 1
 ) -> Iterator[tuple[Recording, Tap]]:
-    """Each tap in turn, and each once. What cannot be read, or holds no tap, is added to `problems`."""
+    """Each tap in turn, and each once. What cannot be read, or holds no tap, is added to `problems`.
+
+    processes: how many decode at once, where the files are many.
+    """
     reading = _Reading(framing, spare, problems)
-    yield from reading.taps(recordings_of(data, problems))
+    yield from reading.taps(recordings_of(data, problems), processes)
     problems += [recording.no_tap() for recording in reading.without_taps]
 
 

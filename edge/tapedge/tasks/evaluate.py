@@ -1,9 +1,5 @@
 """Judges labelled data with a model, and words the result."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import partial
-from multiprocessing import Pool
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +13,11 @@ from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.reference import Reference, list_references, load_reference, read_reference
 from tapedge.inspection.judging.tally import Tally
-from tapedge.inspection.judging.verdict import Judgement, Verdict
+from tapedge.inspection.judging.verdict import Verdict
 from tapedge.taps.dataset import Recording, read_taps, recordings_of
-from tapedge.taps.table import report_problems
+from tapedge.taps.problems import report_problems
 from tapedge.taps.tapset import sound_classes, targets_of
 
-BATCH = 2000
 RATE_NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -34,7 +29,13 @@ RATE_NAMES = {
 
 
 def evaluate(
-    model: Path, data: Path, backend: str, problems: list[str], processes: int = 1, sound: str | None = None
+    model: Path,
+    data: Path,
+    backend: str,
+    problems: list[str],
+    processes: int = 1,
+    sound: str | None = None,
+    rate_hz: int | None = None,
 ) -> Tally:
     """Judges every labelled example. Files that cannot be used are added to `problems` and left out.
 
@@ -49,7 +50,9 @@ def evaluate(
     if card.kind == "images":
         _add_images(tally, model, data, problems)
     else:
-        _add_taps(tally, model, data, backend, problems, processes, sound)
+        recordings = [recording for recording in recordings_of(data, problems, rate_hz) if recording.label]
+        judge = reference.judge() if reference else load_judge(model, backend)
+        _add_taps(tally, judge, recordings, problems, processes, sound)
     if not tally.count:
         report_problems(problems)
         raise DataError(f"Nothing in {data} has a label.")
@@ -60,10 +63,6 @@ def _reference(model: Path) -> Reference | None:
     if model.is_file():
         return read_reference(model) if model.suffix.lower() == ".json" else None
     return load_reference(str(model)) if str(model) in list_references() else None
-
-
-def _judge(model: Path, backend: str) -> Judge:
-    return reference.judge() if (reference := _reference(model)) else load_judge(model, backend)
 
 
 def _truth(card: Card, labels: list[str], sound: str | None) -> dict[str, int]:
@@ -77,52 +76,27 @@ def _truth(card: Card, labels: list[str], sound: str | None) -> dict[str, int]:
 
 def _add_taps(
     tally: Tally,
-    model: Path,
-    data: Path,
-    backend: str,
+    judge: Judge,
+    recordings: list[Recording],
     problems: list[str],
     processes: int,
     sound: str | None,
 ) -> None:
-    recordings = [recording for recording in recordings_of(data, problems) if recording.label]
-    labels = sorted({recording.label for recording in recordings})
-    truth = _truth(tally.card, labels, sound)
-    batches = [recordings[start : start + BATCH] for start in range(0, len(recordings), BATCH)]
-    work = partial(_judge_batch, model, backend)
-    with ExitStack() as stack:
-        results: Iterator[tuple[list[tuple[str, str, Judgement]], list[str]]]
-        if min(processes, len(batches)) > 1 and not callable(recordings[0].samples):  # A log is read here.
-            results = stack.enter_context(Pool(min(processes, len(batches)))).imap(work, batches)
-        else:
-            results = map(work, batches)
-        for judged, failed in results:
-            problems += failed
-            for label, group, judgement in judged:
-                tally.add(truth[label], judgement, group)
-
-
-def _judge_batch(
-    model: Path, backend: str, recordings: list[Recording]
-) -> tuple[list[tuple[str, str, Judgement]], list[str]]:
-    """Each tap's label, group and judgement, and the problems met."""
-    judge, problems = _judge(model, backend), list[str]()
-    judged = [
-        (recording.label, recording.specimen or recording.source, judge.judge(tap))
-        for recording, tap in read_taps(recordings, judge.framing, problems)
-    ]
-    return judged, problems
+    truth = _truth(tally.card, sorted({recording.label for recording in recordings}), sound)
+    for recording, tap in read_taps(recordings, judge.framing, problems, processes=processes):
+        tally.add(truth[recording.label], judge.judge(tap), recording.specimen or recording.source)
 
 
 def _add_images(tally: Tally, model: Path, data: Path, problems: list[str]) -> None:
     from tapedge.images.judge import load_image_judge
-    from tapedge.images.rows import labelled_images
+    from tapedge.images.rows import labelled_images, row_problem
 
     judge, rows = load_image_judge(model), labelled_images(data, problems)
     for row, truth in zip(rows, targets_of([row.label for row in rows], judge.card.classes), strict=True):
         try:
             tally.add(truth, judge.judge_file(row.file), row.specimen)
         except DataError as error:
-            problems.append(f"{row.where}: {error}")
+            problems.append(row_problem(row, error))
 
 
 def summary_of(tally: Tally) -> dict[str, Any]:

@@ -153,6 +153,7 @@ def _judge_recordings(
 def _judge_images(
     judge: "ImageJudge", rows: Sequence[Row], inspection: Inspection, unjudged: _Unjudged
 ) -> None:
+    inspection.judge_images = judge.judge_spot
     for number, row in enumerate(rows):
         if inspection.is_done:
             unjudged.add_rest(rows[number:])
