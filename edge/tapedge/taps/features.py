@@ -43,31 +43,37 @@ class _Sound:
     @property
     def frame(self) -> int:
         """The power of two nearest to `FRAME_S`, or to an eighth of a shorter window."""
-        return int(2 ** round(np.log2(np.clip(FRAME_S * self.rate_hz, 8, self.samples.size / 8))))
+        return int(2 ** round(np.log2(max(min(FRAME_S * self.rate_hz, self.samples.size / 8), 16))))
 
     def weights(self, spectrum: Expression, bands: int, width: float = 1.0) -> Array:
         return spectral.band_weights(spectrum.shape[0], self.rate_hz, bands, self.band_hz, width)
 
-    def over_time(self, bands: int, stages: int, low_hz: float) -> Expression:
+    def over_time(self, samples: Expression, frame: int, bands: int, stages: int, low_hz: float) -> Expression:
         """Levels (stages, bands) beside their mean."""
-        hz, hop = np.fft.rfftfreq(self.frame, 1 / self.rate_hz), self.frame // 2
-        start = int(np.searchsorted(hz, low_hz))
+        hz = np.fft.rfftfreq(frame, 1 / self.rate_hz)
+        start = min(int(np.searchsorted(hz, low_hz)), len(hz) - 1)
         heard = slice(start, max(int(np.searchsorted(hz, self.band_hz[1], "right")), start + 1))
-        spectra = self.samples.pad(hop, 0).spectrum(hann(self.frame), hop)[heard]
+        spectra = samples.spectrum(hann(frame), frame // 2)[heard]
         powers = spectral.triangles(np.log(hz[heard] + spectral.KNEE_HZ), bands) @ spectra
         staged = spectral.stage_weights(powers.shape[1], stages) @ powers.T
         return decibels(staged / (staged.mean() + 1e-12), FLOOR)
 
 
+def _attack(sound: _Sound) -> Expression:
+    """The blow and its first echoes, in frames a quarter as long."""
+    return sound.over_time(sound.samples[:, : 4 * sound.frame], sound.frame // 4, 8, 10, sound.band_hz[0])
+
+
 def _decay(sound: _Sound) -> Expression:
     """How the sound dies away: a few wide bands, at stages that lengthen with time."""
-    low_hz, high_hz = sound.band_hz
-    return sound.over_time(8, 8, np.clip(RUMBLE_HZ, low_hz, high_hz / 4))
+    (low_hz, high_hz), frame = sound.band_hz, sound.frame
+    low_hz = max(low_hz, min(RUMBLE_HZ, high_hz / 4))
+    return sound.over_time(sound.samples.pad(frame // 2, 0), frame, 8, 8, low_hz)
 
 
 def _bands(sound: _Sound) -> Expression:
     """The same in finer bands, and from lower down: a spectrogram with both axes logarithmic."""
-    return sound.over_time(24, 8, sound.band_hz[0])
+    return sound.over_time(sound.samples.pad(sound.frame // 2, 0), sound.frame, 24, 8, sound.band_hz[0])
 
 
 def _timbre(sound: _Sound) -> Expression:
@@ -113,6 +119,7 @@ def _kernels(sound: _Sound) -> Expression:
 
 
 FAMILIES: dict[str, Callable[[_Sound], Expression]] = {
+    "attack-1": _attack,
     "decay-2": _decay,
     "bands-1": _bands,
     "timbre-3": _timbre,
