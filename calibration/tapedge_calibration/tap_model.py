@@ -16,8 +16,8 @@ from tapedge.graph.spectral import BandHz
 from tapedge.taps.features import FAMILIES, feature_graph, features_of
 from tapedge.taps.tap import Framing, scale_windows
 from tapedge.taps.tapset import TapSet
-from tapedge_calibration.blend import HEADS, BlendFit, Head, fit_blend
-from tapedge_calibration.folds import Folds
+from tapedge_calibration.blend import HEADS, LEAST_LOSS, BlendFit, Head, fit_blend
+from tapedge_calibration.folds import Folds, Split, specimen_folds
 from tapedge_calibration.projections import even, separating
 
 NETWORK = "network"
@@ -27,6 +27,7 @@ EMPTY_DB = 45.0
 """A band this far under the strongest, after pre-emphasis, holds only what a resampler or a codec left."""
 HANN_REACH = 2
 """The bins over which the taper spreads a tone to each side."""
+CLEARLY_WORSE = 1.5
 LEAST_CYCLES = 3
 """A tone needs this many in the window to be told from an offset."""
 
@@ -111,7 +112,8 @@ class TapModel:
         backbone = self.features.backbone if NETWORK in self.families else None
         fed = backbone.card if backbone else Card(classes=card.classes)
         changes = {"framing": self.features.framing, "scaling": fed.scaling, "level": fed.level}
-        return card.model_copy(update={**changes, "outputs": "logits", "recipe": {}})
+        shares = {str(head): round(share, 3) for head, share in self.fit.shares.items()}
+        return card.changed(**changes, outputs="logits", recipe={"heads": shares})
 
 
 def fit_tap_model(
@@ -120,6 +122,30 @@ def fit_tap_model(
     """labels: class numbers. is_sound: (classes,). The held-out scores are in the result's `fit.scores`."""
     fit = fit_blend(features.values, features.families, labels, is_sound, folds, features.heads, seed)
     return TapModel(features, fit)
+
+
+def fit_in_best_window(
+    windows: Sequence[TapSet], draft: Card, parts: Split, seed: int = 0
+) -> tuple[TapModel, TapSet]:
+    """The model, and the one of `windows` that it takes. They are the same taps, the shortest window first.
+
+    A longer window slows the tapping, so it is not tried where the shorter leaves nothing to gain. It tells
+    modes apart that lie close, so once tried it stays unless it does clearly worse.
+    """
+    labels, folds = windows[0].targets(draft.classes), list(parts.folds)
+    if single := len(folds) == 1:  # The heads' merits must then come from the rows that are trained on.
+        known = folds[0][0]
+        folds += [
+            (known[a], known[b]) for a, b in specimen_folds(labels[known], parts.groups[known]) if len(a)
+        ]
+    best, taps = fit_tap_model(Features.of(windows[0]), labels, draft.is_sound, folds, seed), windows[0]
+    for longer in windows[1:] if best.fit.loss > LEAST_LOSS else ():
+        model = fit_tap_model(Features.of(longer), labels, draft.is_sound, folds, seed)
+        if model.fit.loss < CLEARLY_WORSE * best.fit.loss:
+            best, taps = model, longer
+    if single:
+        best.fit.scores[known] = np.nan
+    return best, taps
 
 
 def band_of(taps: TapSet) -> BandHz:

@@ -12,7 +12,7 @@ from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.kelm import Kelm
-from tapedge.graph.kelm_file import holds_head, matrices_in, read_kelm
+from tapedge.graph.kelm_file import holds_head, holds_matrices, matrices_in, read_kelm
 from tapedge.graph.modelfile import naming, read_model_bytes
 from tapedge.graph.read import read_graph
 from tapedge_calibration.tap_model import NETWORK, TapModel
@@ -36,7 +36,7 @@ def write_tap_model(model: TapModel, card: Card, out: Path) -> Card:
         write_output(out, with_card(_operators(model.graph(), out), card))
         return card
     assert NETWORK not in model.families, "an .npz holds no network"
-    card = card.model_copy(update={"recipe": model.recipe})
+    card = card.changed(recipe=card.recipe | model.recipe)
     write_output(out, npz_bytes(model.blend.matrices(), card.to_json()))
     return card
 
@@ -58,19 +58,21 @@ def write_kelm(kelm: Kelm, card: Card | None, out: Path) -> None:
 
 
 def export_kelm(model: Path, out: Path) -> str:
-    """Writes a file of fixed matrices again in the format of `out`."""
+    """Writes a closed-form model again in the format of `out`."""
     check_kelm_path(out)
     content, card = read_model_bytes(model), read_card(model)
-    if card is None or card.kind == "images":
+    if card is None or (card.kind == "images" and holds_matrices(content)):
         write_kelm(read_kelm(model), card, out)
-    elif not is_npz(out):
-        card = card.model_copy(update={"recipe": {}})
+    elif not is_npz(out) and card.kind != "images":
+        card = card.changed(recipe={"heads": card.recipe.get("heads", {"KELM": 1})})
         write_output(out, with_card(_operators(read_graph(model), out), card))
-    elif holds_head(content):
-        raise SettingsError(f"{model} is written as .tflite or .onnx, not as {out.name}; change --out.")
-    else:
+    elif holds_matrices(content) and not holds_head(content):
         with naming(model):
             write_output(out, npz_bytes(matrices_in(content).matrices(), card.to_json()))
+    else:
+        raise SettingsError(
+            f"{model} keeps no fixed matrices to write {out.name} from; train to that format."
+        )
     return f"Wrote {out} ({out.stat().st_size / 1000:,.0f} kB): the same closed-form model."
 
 

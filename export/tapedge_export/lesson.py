@@ -6,14 +6,15 @@ from itertools import count, product
 from pathlib import Path
 
 from tapedge.errors import SettingsError
-from tapedge.graph.card import Card
+from tapedge.graph.card import MISS_RATE, Card
+from tapedge.inspection.log.dataset import sound_in
 from tapedge.inspection.log.records import Clip
 from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of
 from tapedge.taps.equipment import equipment_of, note_equipment
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.tap import Framing
 from tapedge.taps.tapset import MAX_NAME, TapSet, require_classes
-from tapedge_export.teach import load_pupil, passing_classes, teach
+from tapedge_export.teach import load_base, passing_classes, teach
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,24 @@ class Lesson:
     settings: Path | None
 
 
-def teach_file(model: Path, source: Path | Lesson, out: Path, sound: str | None = None) -> Card:
-    pupil = load_pupil(model, out)
-    framing = pupil.card.framing
-    data = source if isinstance(source, Path) else _record(source, framing, out, sound)
-    return teach(pupil, _read(data, framing), out, sound, equipment_of(data))
+def teach_file(
+    model: Path,
+    source: Path | Lesson,
+    out: Path,
+    sound: str | None = None,
+    miss_rate: float = MISS_RATE,
+    rate_hz: int | None = None,
+) -> Card:
+    """rate_hz: the sample rate of arrays in `source`."""
+    base = load_base(model, out)
+    data = source if isinstance(source, Path) else _record(source, base.framing, out, sound)
+    taps = _read(data, base.framing, rate_hz)
+    return teach(base, taps, out, sound or sound_in(data, taps.classes, None), equipment_of(data), miss_rate)
 
 
-def _read(data: Path, framing: Framing) -> TapSet:
+def _read(data: Path, framing: Framing, rate_hz: int | None) -> TapSet:
     """The labelled taps in the model's window, aligned as the data's own are if those come already cut."""
-    recordings = [each for each in recordings_of(data) if each.label]
+    recordings = [each for each in recordings_of(data, rate_hz=rate_hz) if each.label]
     require_classes([each.label for each in recordings], [each.where for each in recordings])
     found, usual = (choose_framing(some, framing.rate_hz, framing.length) for some in (recordings, []))
     return load_taps(recordings, framing if found == usual else found)
@@ -45,8 +54,8 @@ def _read(data: Path, framing: Framing) -> TapSet:
 def _record(lesson: Lesson, framing: Framing, out: Path, sound: str | None) -> Path:
     """Each tap is saved as it is made, in a new folder beside `out`, so that no fault loses any."""
     from tapedge.inspection.collector import open_collector
-    from tapedge.inspection.display import say
     from tapedge.taps.collection import add_recordings
+    from tapedge.terminal import say
 
     classes = [" ".join(name.split()) for name in lesson.labels.split(",")]
     distinct = {folded(name) for name in classes if 0 < len(name) <= MAX_NAME}

@@ -1,32 +1,30 @@
-"""Teaching in the field: a KELM head for a model, from a few taps on each of a few known spots."""
+"""Teaching in the field: a closed-form model from a few taps on each of a few known spots."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
-from tapedge.arrays import Array, Floats
+from tapedge.arrays import Array
 from tapedge.engine.model import load_model
 from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.files import check_output
-from tapedge.graph.card import Card, Equipment
+from tapedge.graph.card import MISS_RATE, UNBOUNDED, Card, Equipment
 from tapedge.graph.card_file import read_card
-from tapedge.graph.modelfile import find_model, format_of, read_model_bytes
+from tapedge.graph.head import up_to_features
+from tapedge.graph.kelm_file import is_closed_form
+from tapedge.graph.modelfile import find_model, naming, read_model_bytes
+from tapedge.graph.read import read_graph
 from tapedge.inspection.judging.judge import draft_for
 from tapedge.taps.dataset import choose_framing
+from tapedge.taps.tap import Framing
 from tapedge.taps.tapset import TapSet, sound_classes
-from tapedge_calibration.folds import (
-    FOLDS,
-    balanced_error,
-    specimen_folds,
-    specimen_numbers,
-    specimens_per_class,
-    turns_of,
-)
-from tapedge_calibration.tap_kelm import fit_tap_kelm, network_set, spectral_sets
-from tapedge_export.head import write_with_head
+from tapedge_calibration.card import fit_card
+from tapedge_calibration.folds import FOLDS, balanced_error, specimens_per_class, split
+from tapedge_calibration.tap_model import Backbone, Features, fit_tap_model
+from tapedge_export.kelm import check_kelm_path, is_npz, write_tap_model
 
 MIN_SPOTS = 3
 TOLD_APART = 0.75
@@ -34,42 +32,34 @@ TOLD_APART = 0.75
 
 
 @dataclass(frozen=True)
-class Pupil:
-    """The model that is taught. `network` is the file that carries the head, and `features` reads its pooled
-    features from one scaled window; either is None where there is none to use."""
+class Base:
+    """What the model that is taught gives: its window and, from a network, its pooled features."""
 
     name: str
-    card: Card
-    network: bytes | None
-    features: Callable[[Array], Floats] | None
+    framing: Framing
+    backbone: Backbone | None = None
 
 
-def load_pupil(model: Path, out: Path) -> Pupil:
+def load_base(model: Path, out: Path) -> Base:
     """Also refuses an `out` that could not be written, before anybody has tapped."""
     model = find_model(model)
     content, card = read_model_bytes(model), read_card(model)
     check_output(out, model)
+    check_kelm_path(out)
     if card and card.kind != "taps":
         raise ModelError(f"{model} is a model of {card.kind}, but one of taps is needed here.")
-    suffix, own = out.suffix.lower(), f".{format_of(content)}"
-    if card and "features" in card.recipe:
-        from tapedge_export.kelm import check_kelm_path
-
-        check_kelm_path(out)
-        return Pupil(model.name, card, None, None)
-    if suffix not in (own, ".npz"):
-        raise SettingsError(f"The taught copy of {model.name} must be a {own} or .npz file, not {out.name}.")
+    with naming(model):
+        if card and (is_npz(out) or is_closed_form(content)):
+            return Base(model.name, card.framing)
     network = load_model(model)
-    if card is None:
-        framing = choose_framing([], length=network.input_size)
-        card = draft_for(network).model_copy(update={"framing": framing})
-    if suffix == ".npz":
-        return Pupil(model.name, card, None, None)
+    card = card or draft_for(network).changed(framing=choose_framing([], length=network.input_size))
+    if is_npz(out) or card.framing.length != network.input_size:
+        return Base(model.name, card.framing)
     try:
-        features = network.features if card.framing.length == network.input_size else None
-    except ModelError:  # The compiler does not cover it, so only spectral features compete.
-        features = None
-    return Pupil(model.name, card, content, features)
+        backbone = Backbone(lambda: up_to_features(read_graph(content)), network.features, card)
+    except ModelError:  # The compiler does not cover it, so there are only the spectral features.
+        backbone = None
+    return Base(model.name, card.framing, backbone)
 
 
 def passing_classes(classes: Sequence[str], sound: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -79,47 +69,34 @@ def passing_classes(classes: Sequence[str], sound: str | Sequence[str] | None) -
 
 
 def teach(
-    pupil: Pupil, taps: TapSet, out: Path, sound: str | None = None, equipment: Equipment | None = None
+    base: Base,
+    taps: TapSet,
+    out: Path,
+    sound: str | Sequence[str] | None = None,
+    equipment: Equipment | None = None,
+    miss_rate: float = MISS_RATE,
 ) -> Card:
     """Writes what labelled `taps` teach. If they cannot tell sound from defect, it decides nothing."""
     taps.require_classes()
-    classes = taps.classes
-    labels, (spots, place, doubts) = taps.targets(classes), _places(taps)
-    counts = specimens_per_class(labels, spots)
+    classes, labels = taps.classes, taps.targets(taps.classes)
+    counts = specimens_per_class(labels, taps.spots)
     if few := [f"{name!r} has {n}" for name, n in zip(classes, counts, strict=True) if n < MIN_SPOTS]:
         raise DataError(
-            f"Teaching needs {MIN_SPOTS} {place}s or more of each class, but {' and '.join(few)}. "
+            f"Teaching needs {MIN_SPOTS} spots or more of each class, but {' and '.join(few)}. "
             "Record each spot to a file of its own, or name it in a spot column."
         )
+    parts = split(taps, min(counts.min(), FOLDS))
     draft = Card(
         classes=classes,
         sound=passing_classes(classes, sound),
-        origin=f"{pupil.name}, taught with {len(taps):,} taps on {spots.max() + 1:,} {place}s",
         equipment=equipment or Equipment(),
-        scaling=pupil.card.scaling,
-        level=pupil.card.level,
-        notes=doubts,
+        miss_rate=miss_rate,
+        notes=parts.notes,
     )
-
-    sets = spectral_sets(taps)
-    if pupil.features:
-        sets.insert(0, network_set(taps, pupil.features, draft))
-    turns = spots if place == "specimen" else turns_of(labels, spots)
-    folds = specimen_folds(labels, turns, min(counts.min(), FOLDS))
-    fit = fit_tap_kelm(sets, labels, turns, folds)
-    card = fit.card(draft, f"with whole {place}s left out in {len(folds)} folds")
-    return write_with_head(_with_findings(card, fit.scores, labels), out, pupil.network)
-
-
-def _places(taps: TapSet) -> tuple[Array, str, tuple[str, ...]]:
-    """What to leave out: each tap's number, their name, and doubts. A file of one tap hides its spot."""
-    spots = specimen_numbers(taps.spots, len(taps))
-    if np.bincount(spots).max() > 1 or (taps.spots != taps.sources).any():
-        return spots, "spot", ()
-    if taps.grouped_by == "specimen":
-        return specimen_numbers(taps.groups, len(taps)), "specimen", ()
-    doubt = "Each file counted as a spot. If some share one, these figures flatter: add a spot column."
-    return spots, "file", (doubt,)
+    model = fit_tap_model(Features.of(taps, base.backbone), labels, draft.is_sound, parts.folds)
+    origin = f"{base.name}, taught with {len(taps):,} taps on {len(np.unique(taps.spots)):,} spots: {model}"
+    card = fit_card(model.draft(draft).changed(origin=origin), model.fit.scores, taps, parts.words)
+    return write_tap_model(model, _with_findings(card, model.fit.scores, labels), out)
 
 
 def _with_findings(card: Card, scores: Array, labels: Array) -> Card:
@@ -127,17 +104,18 @@ def _with_findings(card: Card, scores: Array, labels: Array) -> Card:
     assert card.thresholds and card.measured
     is_sound = card.is_sound
     if (told := 1 - balanced_error(is_sound[scores.argmax(1)], is_sound[labels])) < TOLD_APART:
-        shut = {"false_pass_rate": 0.0, "sound_pass_rate": 0.0, "false_call_rate": 0.0, "undecided_rate": 1.0}
         finding = (
             f"These taps cannot tell the classes apart: sound against defect was {told:.0%} right on places "
             "left out, where guessing gets 50%. Every verdict will be unsure; teach again with more spots."
         )
-        return card.model_copy(
-            update={
-                "thresholds": card.thresholds.model_copy(update={"usable": False, "defect_margin": -1e9}),
-                "measured": card.measured.model_copy(update=shut),
-                "notes": (finding, *card.notes),
-            }
+        return card.changed(
+            thresholds=card.thresholds.changed(green=(UNBOUNDED,), red=-UNBOUNDED, proven=False),
+            measured=card.measured.changed(
+                false_pass_rate=0.0, sound_pass_rate=0.0, false_call_rate=0.0, undecided_rate=1.0
+            ),
+            held_out=None,
+            promise=None,
+            notes=(finding, *card.notes),
         )
     findings = []
     for one, other in combinations(range(len(card.classes)), 2):
@@ -149,4 +127,4 @@ def _with_findings(card: Card, scores: Array, labels: Array) -> Card:
                 f"These taps cannot tell {card.classes[one]!r} from {card.classes[other]!r}: "
                 f"{told:.0%} right on places left out, where guessing gets 50%."
             )
-    return card.model_copy(update={"notes": (*findings, *card.notes)})
+    return card.changed(notes=(*findings, *card.notes))

@@ -70,7 +70,7 @@ def test_a_row_that_is_not_finite_gives_nan_and_spoils_no_other():
 @pytest.mark.parametrize(
     "changes, cause",
     [
-        ({"version": np.array(2)}, "version 2, newer than 1"),
+        ({"version": np.array(3)}, "version 3, newer than 2"),
         ({"version": None}, "not a model written by tapedge"),
         ({"weights": None}, "no weights"),
         ({"weights": KELM.weights[1:]}, "do not fit together"),
@@ -78,7 +78,7 @@ def test_a_row_that_is_not_finite_gives_nan_and_spoils_no_other():
         ({"centres": KELM.centres * np.nan}, "finite numbers in its centres"),
         ({"mean": np.array(list("abcde"))}, "finite numbers in its mean"),
         ({"mean": np.array([print])}, "pickles"),
-        ({f"extra{number}": np.zeros(1) for number in range(40)}, "past the limit"),
+        ({f"extra{number}": np.zeros(1) for number in range(70)}, "past the limit"),
     ],
 )
 def test_a_wrong_npz_is_refused_with_its_name_and_the_cause(tmp_path, changes, cause):

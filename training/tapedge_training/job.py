@@ -1,14 +1,13 @@
 """What `train` and `adapt` are asked for, and the files that they leave."""
 
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from tapedge.errors import TapedgeError
-from tapedge.graph.card import Card
+from tapedge.graph.card import MISS_RATE, Card
 from tapedge.inspection.display import aligned
 
 
@@ -23,9 +22,10 @@ class TrainOptions:
     recipe: str = "default"
     steps: int | None = None
     window: int | None = None
-    rate_hz: int = 48_000
+    rate_hz: int | None = None
     crop: str | None = None
     preprocess: bool = False
+    miss_rate: float = MISS_RATE
 
 
 @dataclass(frozen=True)
@@ -65,4 +65,7 @@ def resumable(out: Path) -> Iterator[Path]:
         yield folder
     except KeyboardInterrupt:
         raise TapedgeError(f"Interrupted. Progress is in {folder}; run the same command to go on.") from None
-    shutil.rmtree(folder, ignore_errors=True)
+    for state in folder.glob("[0-9a-f]" * 24 + ".npz"):  # As `state_path` names them; all else is the user's.
+        state.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -45,7 +45,14 @@ def holds_matrices(content: bytes) -> bool:
     if (kind := format_of(content)) == "npz":
         return True
     layout = _layout(content)
-    return bool(layout.head or (kind == "onnx" and layout.recipe))
+    return bool(layout.head or (kind == "onnx" and (layout.kind == "images" or "features" in layout.recipe)))
+
+
+def is_closed_form(content: bytes) -> bool:
+    """Whether it is such a file, or the same kind of model written as operators, and so no network."""
+    return holds_matrices(content) or bool(
+        _layout(content).kind == "images" or "heads" in _layout(content).recipe
+    )
 
 
 def holds_head(content: bytes) -> bool:
@@ -59,7 +66,7 @@ def stored_graph(content: bytes, network: Callable[[], Graph]) -> Graph:
     if layout.head:
         return head_graph(layout.head, layout.framing, network)
     model = matrices_in(content)
-    if layout.kind == "images" or not layout.recipe:
+    if layout.kind == "images" or "features" not in layout.recipe:
         return build({"scores": model.expression(Expression.input(model.feature_count, 1))})
     try:
         recipe = _Recipe.model_validate(layout.recipe)

@@ -48,7 +48,9 @@ class _Sound:
     def weights(self, spectrum: Expression, bands: int, width: float = 1.0) -> Array:
         return spectral.band_weights(spectrum.shape[0], self.rate_hz, bands, self.band_hz, width)
 
-    def over_time(self, samples: Expression, frame: int, bands: int, stages: int, low_hz: float) -> Expression:
+    def over_time(
+        self, samples: Expression, frame: int, bands: int, stages: int, low_hz: float
+    ) -> Expression:
         """Levels (stages, bands) beside their mean."""
         hz = np.fft.rfftfreq(frame, 1 / self.rate_hz)
         start = min(int(np.searchsorted(hz, low_hz)), len(hz) - 1)
@@ -165,7 +167,3 @@ def tap_features(windows: Array, rate_hz: int, kind: str, band_hz: BandHz | None
     """
     band = None if band_hz is None else (band_hz[0], band_hz[1])  # A card holds it as a list.
     return run(feature_graph(windows.shape[1], rate_hz, kind, band), windows)
-
-
-def check_kind(kind: str) -> None:
-    feature_graph(2048, 48_000, kind)

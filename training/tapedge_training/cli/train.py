@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 import typer
 
+from tapedge.cli.miss_rate import MissRateOption
 from tapedge_calibration.cli import SoundOption
 
-Arch = Literal["auto", "densenet", "resnet", "plain", "ticnn", "kelm", "rsae-kelm"]
+Arch = Literal["auto", "densenet", "resnet", "plain", "ticnn", "spectrogram", "kelm", "rsae-kelm"]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same model.")]
 
 
@@ -19,23 +20,25 @@ def train(
     arch: Annotated[
         Arch | None,
         typer.Option(
-            case_sensitive=False, help="Default: densenet, or kelm for an .npz. auto compares them."
+            case_sensitive=False,
+            help="Default: auto, which is closed-form (kelm) unless a network can do better.",
         ),
     ] = None,
     folds: Annotated[
         int | None,
-        typer.Option(min=1, help="1 holds out a fifth. Default: 3, or 1 from 10,000 taps; 5 for a KELM."),
+        typer.Option(min=1, help="1 holds out a fifth. Default: 5; for a network 3, or 1 from 10,000 taps."),
     ] = None,
     seed: Seed = 0,
     sound: SoundOption = None,
+    miss_rate: MissRateOption = None,
     recipe: Annotated[
         Literal["default", "paper"], typer.Option(help="How a network is trained.")
     ] = "default",
     steps: Annotated[int | None, typer.Option(min=1, help="Steps a network. Default: the recipe's.")] = None,
-    window: Annotated[
-        int | None, typer.Option(help="Samples a tap. Default: 2048, or a KELM's choice.")
+    window: Annotated[int | None, typer.Option(help="Samples a tap. Default: chosen from the data.")] = None,
+    rate: Annotated[
+        int | None, typer.Option(help="The model's sample rate in Hz. Default: chosen from the data.")
     ] = None,
-    rate: Annotated[int, typer.Option(help="The model's sample rate in Hz.")] = 48_000,
     crop: Annotated[
         str | None,
         typer.Option(metavar="LEFT,TOP,RIGHT,BOTTOM", help="Images: keep only this box, in pixels."),
@@ -46,8 +49,11 @@ def train(
     ] = False,
 ) -> None:
     """Train a model on labelled taps or images, validate it, and write one file with its card."""
+    from tapedge.graph.card import MISS_RATE
     from tapedge_training.job import TrainOptions
     from tapedge_training.train.command import train_model
 
-    options = TrainOptions(arch, folds, seed, sound, recipe, steps, window, rate, crop, preprocess)
+    options = TrainOptions(
+        arch, folds, seed, sound, recipe, steps, window, rate, crop, preprocess, miss_rate or MISS_RATE
+    )
     print(train_model(data, out, options))

@@ -1,4 +1,4 @@
-"""The `.npz` model file: a KELM's matrices, a format version and the model card. It holds no pickles."""
+"""The `.npz` model file: fixed matrices, a format version and the model card. It holds no pickles."""
 
 import io
 import warnings
@@ -10,10 +10,10 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.errors import ModelError
 
-VERSION = 1
+VERSION = 2
 CARD = "card.json"
 MAX_UNPACKED_BYTES = 128 << 20
-MAX_ENTRIES = 32
+MAX_ENTRIES = 64
 
 
 def npz_bytes(matrices: Mapping[str, Array], card: bytes = b"") -> bytes:
