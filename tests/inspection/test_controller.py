@@ -1,13 +1,18 @@
 """Checks, references and requests, from the second button and from the page."""
 
+from itertools import chain
+
 import pytest
 
+from support.recordings import knocks, write_table
 from support.rigs import keep_reference, until
 from tapedge.graph.card import Equipment
 from tapedge.inspection.judging.reference import list_references
 from tapedge.inspection.log.database import Log
+from tapedge.rig import system
 from tapedge.rig.mixer import Mixer
 from tapedge.rig.signals import HOLD_S
+from tapedge.taps.table import read_table
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -149,3 +154,123 @@ def test_the_second_button_cancels_a_reference(bench):
 
     bench.run(script)
     assert list_references() == ["panel"] and bench.verdicts() == ["pass"]
+
+
+def told(bench):
+    return bench.writer._status
+
+
+def test_a_request_lands_on_the_cell_and_the_job_that_it_names(bench):
+    def script():
+        yield 0.3
+        yield from bench.press()
+        yield from bench.press()
+        yield from bench.request("skip", position=(15, 5))
+        assert told(bench).position == (25, 5)
+        for _ in range(2):
+            yield from bench.request("start_job", job=1)
+        yield from bench.request("end_job", job=1)
+        assert told(bench).job == 2
+
+    bench.run(script, "--grid", "40x10")
+    assert [event.position for event in bench.events("skip")] == [(15, 5)] and len(
+        bench.events("refusal")
+    ) == 2
+    with Log(bench.log_path) as log:
+        assert [job.ended for job in log.jobs()] == [False, True]
+
+
+def test_a_request_that_waited_for_a_frozen_instrument_is_refused(bench, monkeypatch):
+    monkeypatch.setattr("tapedge.inspection.controller.OLDEST_REQUEST_S", 0)
+    bench.run(lambda: chain([0.3], bench.request("skip")), "--grid", "40x10")
+    assert bench.events("skip") == [] and "ask again" in bench.events("refusal")[0].text
+
+
+def test_a_check_shows_its_count_refuses_requests_and_can_be_cancelled(bench):
+    def script():
+        yield 0.3
+        yield from bench.press(then=0.8)
+        assert (told(bench).job, told(bench).task[2:]) == (1, (1, 5))
+        yield from bench.request("skip")
+        yield from bench.request("cancel")
+        yield from bench.press()
+
+    bench.run(script, "--grid", "40x10", "--check")
+    assert [tap["x_mm"] for tap in bench.printed] == [5] and bench.events("check", "skip") == []
+
+
+def test_the_second_button_goes_back_to_the_last_cell_of_a_scan_that_has_ended(bench, monkeypatch):
+    monkeypatch.setattr(system, "in_service", lambda: True)
+
+    def script():
+        yield 0.3
+        yield from bench.press(then=1.2)
+        assert told(bench).job is None
+        yield from bench.press(name="button")
+        bench.under = "cracked"
+        yield from bench.press(then=1.2)
+
+    bench.run(script, "--grid", "10x10")
+    with Log(bench.log_path) as log:
+        assert [entry.verdict for entry in log.entries(1)][1:] == ["defect"] and log.job(1).ended
+
+
+def test_resuming_keeps_a_job_that_the_page_made_its_reference_and_a_step_back(bench):
+    keep_reference("other")
+    options = ("--resume", "--grid", "90x90", "--part", "Flap", "--reference", "panel")
+
+    def first():
+        yield 0.3
+        yield from bench.request("start_job", part="Rudder", grid=[40, 10, 10])
+        yield from bench.press()
+        yield from bench.press()
+        yield from bench.request("back")
+        yield from bench.request("use_judge", name="other")
+
+    def second():
+        yield 0.3
+        assert told(bench)[:5] == (2, "other", (15, 5), "", None)
+        yield from bench.request("resume_job", target=1)
+        assert told(bench)[:3] == (1, "panel", (5, 5))
+
+    def third():
+        yield 0.3
+        assert told(bench).job == 1
+
+    assert [bench.run(script, *options) for script in (first, second, third)] == [0, 0, 0]
+
+
+def test_the_page_tests_a_reference_records_teaches_and_goes_back_to_the_given_model(bench, tmp_path):
+    keep_reference("new", tested=False)
+    model = tmp_path / "mine.npz"
+    assert bench._cli("train", write_table(tmp_path / "known", knocks(12)), "--out", model)[0] == 0
+
+    def spots(under, count):
+        bench.under = under
+        for _ in range(count):
+            yield from bench.tap_spot()
+        yield 0.1
+        assert told(bench).task or told(bench).outcome.ok, told(bench).outcome
+
+    def script():
+        yield 0.3
+        yield from bench.request("use_judge", name="new")
+        yield from bench.request("test_reference")
+        yield from spots("cracked", 2)
+        assert told(bench).outcome.headline == "Reference tested"
+        yield from bench.request("use_judge", name="mine.npz")
+        yield from bench.request("record", name="../up", label="cracked", specimen="P1", taps=5)
+        assert not told(bench).outcome.ok
+        yield from bench.request("record", name="set", label="cracked", specimen="P1", taps=5)
+        yield from spots("cracked", 1)
+        assert told(bench).judge == "mine.npz"
+        yield from bench.request("teach", name="flap", label="cracked")
+        yield from spots("sound", 3)
+        yield from spots("cracked", 3)
+        assert told(bench).judge == "flap.npz"
+        yield from bench.press()
+
+    bench.run(script, "--model", model)
+    assert [(tap["label"], tap["verdict"]) for tap in bench.printed] == [("cracked", "defect")]
+    rows = read_table(tmp_path / "data/tapedge/taps/set")
+    assert [(row.label, row.specimen) for row in rows] == [("cracked", "P1")] * 5

@@ -1,8 +1,11 @@
 """From a press to a light and a row of the log."""
 
+import json
+
 import numpy as np
 import pytest
 
+from support.recordings import knock, stream, write_wav
 from support.rigs import keep_reference
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.dataset import labelled_spots
@@ -107,3 +110,18 @@ def test_a_job_that_began_before_the_clock_was_set_is_dated_at_its_end(bench, mo
     bench.run(script)
     with Log(bench.log_path) as log:
         assert [len(job.date) for job in log.jobs()] == [0, 10]
+
+
+@pytest.mark.parametrize(("grid", "positions"), [((), [None] * 3), (("--grid", "30x10"), [5, 15, 25])])
+def test_a_files_end_completes_its_last_spot(cli, tmp_path, grid, positions):
+    rng = np.random.default_rng(0)
+    for name, labels in (("a", ["cracked"]), ("b", ["sound"] * 2), ("c", ["sound"] * 3)):
+        sounds = [knock(rng, label) for label in labels]
+        write_wav(tmp_path / f"{name}.wav", stream(sounds, 0.3 + np.arange(len(sounds)), 3), 48_000)
+    options = ("--taps-a-spot", 3, "--json", "--log", "job.db", *grid)
+    printed = [*map(json.loads, cli("run", *options, "--input", "a.wav", "b.wav", "c.wav")[1].splitlines())]
+    assert [bool(tap["spot_verdict"]) for tap in printed] == [True, False, True, False, False, True]
+    assert [tap.get("x_mm") for tap in printed if tap["spot_verdict"]] == positions
+    assert "Defects found" in cli("report", "job.db", "--out", "job.html")[1]
+    with Log(tmp_path / "job.db") as log:
+        assert [len(spot) for _, spot, _ in labelled_spots(log)] == [1, 2, 3]

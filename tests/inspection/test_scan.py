@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 from support.jobs import add_job, add_tap
 from tapedge.errors import SettingsError
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Grid
+from tapedge.inspection.log.records import Event, Grid
 from tapedge.inspection.scan import Lattice, Scan, parse_grid
 
 
@@ -38,21 +40,44 @@ def test_a_strip_that_the_pitch_leaves_over_is_tapped_in_its_middle():
 
 def test_back_stops_at_the_start_and_reopens_a_finished_scan():
     scan = Scan(Grid(20, 10, 10))
-    scan.back()
+    scan.back(scan.position)
     assert list(walk(scan)) == [(5, 5), (15, 5)]
     scan.advance()
-    scan.back()
+    scan.back(None)
+    assert scan.position == (15, 5)
+
+
+def test_a_move_that_comes_late_or_twice_is_about_the_cell_that_it_names():
+    scan = Scan(Grid(50, 10, 10))
+    for cell in ((5, 5), (15, 5), (25, 5), (15, 5), (25, 5)):
+        scan.advance(cell)
+    assert scan.position == (35, 5)
+    scan.back((25, 5))
+    scan.back((25, 5))
     assert scan.position == (15, 5)
 
 
 @pytest.mark.parametrize(
-    ("rows", "position"), [(["   ", "   "], (5, 5)), ([".s#", " r?"], (15, 15)), (["...", "..s"], None)]
+    ("moves", "left"),
+    [
+        ("", [5, 15, 25, 35]),
+        (".5 skip15 r25", [25, 35]),
+        (".5 .15 .25 back35 back25 .15", [25, 35]),
+        (".5 .15 .25 redo5", [5, 35]),
+        (".5 .15 .25 redo5 .5", [35]),
+        (".5 .15 .25 .35", []),
+    ],
 )
-def test_resuming_passes_settled_and_skipped_cells_but_not_retaps(tmp_path, rows, position):
+def test_a_resumed_scan_is_where_its_taps_and_moves_left_it(tmp_path, moves, left):
     with Log(tmp_path / "job.db", record=True) as log:
-        job = add_job(log, rows)
-        add_tap(log, job.id, ".", position, settles=False)
-        assert Scan.resume(log, job).position == position
+        job = add_job(log, ["    "])
+        for kind, x_mm in re.findall(r"([a-z.]+)(\d+)", moves):
+            if kind in ".r":
+                add_tap(log, job.id, kind, (float(x_mm), 5))
+            else:
+                log.add_event(Event(kind, job.id, x_mm=float(x_mm), y_mm=5))
+        add_tap(log, job.id, ".", (35, 5), settles=False)
+        assert [x_mm for x_mm, _ in walk(Scan.resume(log, job))] == left
 
 
 @pytest.mark.parametrize("size", ["200x150", " 200 X 150 ", "200\u00d7150 mm", "200.0*150"])

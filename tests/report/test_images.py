@@ -22,21 +22,33 @@ def client(cli, tmp_path, monkeypatch):
     assert cli("run", "--model", "../first.npz", "--input", "labels.csv", "--log", "../job.db")[0] == 0
     monkeypatch.chdir(tmp_path)
     client = create_app(tmp_path / "job.db").test_client()
+    client.log = client.get("/state").json["log"]
     for number, row in enumerate(read_table(tmp_path / "scans")[:-1], 1):
         said = {"tap": number, "verdict": "pass" if row.label == "sound" else "defect", "label": row.label}
-        assert client.post("/jobs/1/overrules", json=said).status_code == 200
+        assert (
+            client.post(f"/logs/{client.log}/jobs/1/overrules", json=said | {"new_class": True}).status_code
+            == 200
+        )
     return client
 
 
+def spot(client, tap):
+    return client.get(f"/state?log={client.log}&job=1&tap={tap}").json["parts"]["spot"]["html"]
+
+
 def test_a_log_trains_evaluates_and_is_judged_again(cli, client, tmp_path):
-    assert "data:image/png" in client.get("/jobs/1/spot?tap=30").json["html"]
+    assert f"/logs/{client.log}/taps/30.png" in spot(client, 30)
+    assert client.get(f"/logs/{client.log}/taps/30.png").data.startswith(b"\x89PNG")
     assert cli("train", "job.db", "--out", "second.npz")[0] == 0
     assert read_card(tmp_path / "second.npz").measured.count == 35
     assert json.loads(cli("evaluate", "second.npz", "job.db", "--json")[1])["accuracy"] == 1
     assert cli("report", "job.db", "--model", "second.npz", "--out", "job.json")[0] == 0
     cracks = json.loads((tmp_path / "job.json").read_text())["taps"][24:35]
     assert {(each["verdict"], each["new_verdict"]) for each in cracks} == {("unsure", "defect")}
-    assert "Image inspection report" in client.get("/jobs/1/report.html").text
+    assert "Image inspection report" in client.get(f"/logs/{client.log}/jobs/1/report.html").text
+    files = json.loads((tmp_path / "job.json").read_text())["files"]
+    assert len(files) == 36 and [each["decided_by"] for each in files[-2:]] == ["inspector", "instrument"]
+    assert {(each["verdict"], each["label"]) for each in files[24:35]} == {("defect", "crack")}
 
 
 def test_labelled_images_join_a_table_once_and_only_one_of_images(cli, client, tmp_path):
@@ -57,4 +69,4 @@ def test_an_image_that_changed_or_went_is_named_and_not_learnt(cli, client, tmp_
         code, _, error = cli(*command)
         assert code == 1 and "has changed" in error and "no longer there" in error
     assert "has changed" in cli("report", "job.db", "--model", "first.npz", "--out", "a.html")[2]
-    assert "has changed" in client.get("/jobs/1/spot?tap=1").json["html"]
+    assert "has changed" in spot(client, 1)

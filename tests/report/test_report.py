@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from support.jobs import HOSTILE, add_job, add_tap, write_log
+from support.jobs import CARD, HOSTILE, add_job, add_tap, write_log
+from tapedge.errors import DataError
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Entry, Event, Job
+from tapedge.inspection.log.records import Entry, Event, Job, JudgeInfo
 from tapedge.inspection.log.review import add_note, overrule
 from tapedge.report.content import Report
 from tapedge.report.drawing import PALETTE
@@ -90,8 +91,9 @@ def test_the_png_shows_defects_and_passes_in_proportion(path, written):
     [
         ([".."], "No defect found"),
         ([". "], "No defect found, but not all was passed"),
+        ([".s"], "No defect found, but not all was passed"),
         ([".?"], "No defect found, but not all was passed"),
-        ([".~"], "Like the reference, which no known defect has tested"),
+        ([".~"], "Like sound material, but too few known defects have tested that"),
         (["  "], "Nothing inspected"),
     ],
 )
@@ -109,7 +111,7 @@ def test_a_file_or_position_that_gave_only_retaps_clouds_the_result(positions):
             x_mm, y_mm = positions[place] or (None, None)
             spot = None if verdict == "retap" else verdict
             entry = Entry(f"{place}.wav", 0, verdict, x_mm=x_mm, y_mm=y_mm, spot_verdict=spot, seq=seq)
-            survey.add([entry._replace(latency_ms=1.0)], lambda _: ())
+            survey.add([entry._replace(latency_ms=1.0)])
         return Report(None, survey)
 
     settled = (0, "retap"), (0, "pass"), (1, "pass"), (1, "retap")
@@ -122,6 +124,75 @@ def test_a_check_that_fails_after_the_taps_clouds_the_result(tmp_path, written):
     with Log(write_log(tmp_path / "job.db", [".."])) as log:
         log.add_event(Event("check", 1, verdict="failed"))
     assert "but a reference check failed" in written(log.path, ".html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("order", "clean", "listed"),
+    [
+        ("1 failed 2", [False, True], [["failed"], ["failed"]]),
+        ("1 ok 2 failed", [True, False], [["ok"], ["ok", "failed"]]),
+        ("1 2 failed", [False, False], [["failed"], ["failed"]]),
+        ("1 ok failed", [False], [["ok", "failed"]]),
+        ("1 other", [True], [[]]),
+    ],
+)
+def test_a_check_between_jobs_speaks_for_the_taps_since_the_last(tmp_path, order, clean, listed):
+    with Log(tmp_path / "job.db", record=True) as log:
+        for word in order.split():
+            if word.isdigit():
+                add_job(log, [".."])
+            else:
+                judge = log.add_judge(JudgeInfo("other", "model", "00", {})) if word == "other" else 1
+                log.add_event(Event("check", None, judge=judge, verdict="ok" if word == "ok" else "failed"))
+        reports = [Report(log, Survey.read(log, job.id)) for job in log.jobs()]
+        assert [report.result[0] == "pass" for report in reports] == clean
+        assert [[check.verdict for check in report.checks] for report in reports] == listed
+        assert [bool(report.warnings) for report in reports] == ["failed" in each for each in listed]
+
+
+def test_warnings_and_what_can_be_missed_come_before_the_details(tmp_path, cli, written):
+    with Log(tmp_path / "job.db", record=True) as log:
+        add_tap(log, log.start_job(Job()).id, ".", card=CARD | {"describe": [["Note", "One specimen."]]})
+    html = written(log.path, ".html").read_text()
+    places = [
+        html.index(text) for text in ("No defect found", "One specimen.", "cavity, disbond", "Overrules")
+    ]
+    assert places == sorted(places)
+    assert "Warning: model.tflite: One specimen." in cli("report", log.path, "--out", tmp_path / "a.json")[1]
+    assert "cavity, disbond" in json.loads((tmp_path / "a.json").read_text())["can_miss"][-1]
+
+
+def test_every_file_is_named_with_its_final_verdict_and_who_decided(tmp_path, written):
+    def said():
+        content = json.loads(written(log.path, ".json").read_text())
+        return content["result"], [tuple(each.values())[:4] for each in content["files"]]
+
+    with Log(tmp_path / "job.db", record=True) as log:
+        job = log.start_job(Job(rig="recordings")).id
+        judge = log.add_judge(JudgeInfo("model.tflite", "model", "00", CARD))
+        for source, verdict in zip("aabcd", ("pass", "unsure", "pass", "retap", "retap"), strict=True):
+            spot = {} if verdict == "retap" else {"spot_verdict": verdict, "spot_label": "sound"}
+            log.add_tap(Entry(f"{source}.wav", 0, verdict, latency_ms=1, job=job, judge=judge, **spot))
+        log.add_event(Event("ignored", job, "It is text.", label="notes.txt"))
+        assert said()[0] == "No defect found, but not all was passed"
+        overrule(log, job, 2, "pass")
+        overrule(log, job, 4, "pass")
+        for tap, text, cause in ((5, "", "why"), (3, "no", "has a verdict")):
+            with pytest.raises(DataError, match=cause):
+                overrule(log, job, tap, "aside", text=text)
+        overrule(log, job, 5, "aside", text="a door slammed")
+    assert said() == (
+        "No defect found in what was not set aside",
+        [
+            ("a.wav", "pass", "sound", "both"),
+            ("b.wav", "pass", "sound", "instrument"),
+            ("c.wav", "pass", "sound", "inspector"),
+            ("d.wav", "aside", "", "inspector"),
+        ],
+    )
+    html = written(log.path, ".html").read_text()
+    assert all(text in html for text in ("b.wav", "notes.txt", "a door slammed", "inspector alone: 2"))
+    assert "c.wav" in html.partition("Overrules and confirmations")[2]
 
 
 def test_defects_that_the_map_does_not_show_are_listed(tmp_path, written):
@@ -177,7 +248,7 @@ def test_a_report_replaces_an_earlier_one_but_no_table_reference_or_image(path, 
         out.write_text("file,label\na.wav,sound\n" if suffix == ".csv" else '{"version":1,"name":"flap"}')
     mine = out.read_bytes()
     code, _, error = cli("report", path, "--out", out)
-    assert (code, out.read_bytes()) == (1, mine) and "not an earlier report" in error
+    assert (code, out.read_bytes()) == (1, mine) and "must be kept" in error
 
 
 def test_one_parts_result_does_not_pass_for_the_whole_log(path, cli):
@@ -212,10 +283,9 @@ def test_no_position_hides_a_defect_or_breaks_the_report(positions):
         (
             Entry("a.wav", 0, "defect", x_mm=x_mm, y_mm=y_mm, spot_verdict="defect", seq=seq)
             for seq, (x_mm, y_mm) in enumerate(positions, 1)
-        ),
-        lambda _: (),
+        )
     )
     report = Report(None, survey)
     assert report.result[0] == "defect"
     assert report.unmapped or report.chart.indications
-    assert ("<image" in render("map.html", report=report)) == (report.chart is not None)
+    assert report.chart is None or "<image" in render("map.html", report=report, heat=False)

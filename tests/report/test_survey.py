@@ -10,13 +10,13 @@ from scipy import ndimage
 
 from support.jobs import CARD, add_job, add_tap, write_log
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Entry, Grid, Job, JudgeInfo
+from tapedge.inspection.log.records import Entry, Event, Grid, Job, JudgeInfo
 from tapedge.inspection.log.review import overrule
 from tapedge.inspection.scan import Lattice
-from tapedge.report.drawing import PALETTE, percent, shrink, summary, table_row
+from tapedge.report.drawing import PALETTE, heat_colours, percent, shrink, summary, table_row
 from tapedge.report.indications import find_indications
-from tapedge.report.survey import DEFECT, MATCH, PASS, UNSURE, UNTAPPED, Survey
-from tapedge.report.terminal import show_map
+from tapedge.report.survey import DEFECT, MATCH, PASS, SKIPPED, UNSURE, UNTAPPED, Survey
+from tapedge.report.terminal import show_maps
 
 
 @pytest.fixture
@@ -29,9 +29,40 @@ def test_only_a_pass_is_drawn_as_one(log):
     add_job(log, [".~?#", "rs  "])
     add_tap(log, 1, ".", (25, 15), settles=False)
     chart = Survey.read(log).chart()
-    assert chart.states.tolist() == [[PASS, MATCH, UNSURE, DEFECT], [UNTAPPED] * 4]
-    assert (chart.coverage, chart.defective, chart.skipped) == (0.5, 0.25, 1)
+    assert chart.states.tolist() == [[PASS, MATCH, UNSURE, DEFECT], [UNTAPPED, SKIPPED, UNTAPPED, UNTAPPED]]
+    assert (chart.coverage, chart.defective, chart.undecided) == (0.5, 0.25, 0.25)
     assert chart.lattice.smallest_flaw_mm == 20
+
+
+def test_a_skip_withdraws_a_pass_but_never_a_defect_and_a_later_tap_undoes_it(log):
+    add_job(log, [".#."])
+    for x_mm in (5, 15, 25):
+        log.add_event(Event("skip", 1, x_mm=x_mm, y_mm=5))
+    add_tap(log, 1, ".", (25, 5))
+    chart = Survey.read(log).chart()
+    assert chart.states.tolist() == [[SKIPPED, DEFECT, PASS]]
+    assert "Coverage: 66.7%" in summary(chart) and "Skipped cells: 1." in summary(chart)
+
+
+def test_the_heat_map_orders_cells_that_are_all_unsure_and_has_no_green(log):
+    chart = scored(log, ["aabcde "])
+    assert "Undecided, of tapped: 100.0%" in summary(chart)
+    np.testing.assert_allclose(chart.scores, [[1, 1, 0, -1, -2, -3, np.nan]], atol=1e-6)
+    red, green, blue = heat_colours(chart.scores)[0].T.astype(int)
+    assert (
+        len(set(red[1:6])) == 5 and red[5] > blue[5] and blue[0] > red[0] and (red[6], blue[6]) == (255, 255)
+    )
+    assert (green <= np.maximum(red, blue)).all()
+
+
+def test_a_spots_score_is_the_mean_of_its_taps():
+    survey = Survey(Job(grid=Grid(1, 1, 1)))
+    taps = [("pass", 9.0, None), ("pass", 1.0, None), ("retap", 50.0, None), ("unsure", -2.0, "unsure")]
+    survey.add(
+        Entry("", 0, verdict, x_mm=0.5, y_mm=0.5, spot_verdict=spot, spot_taps=2, score=score, seq=seq)
+        for seq, (verdict, score, spot) in enumerate(taps, 1)
+    )
+    assert survey.chart().scores.tolist() == [[-0.5]]
 
 
 def test_indications_have_a_class_a_position_a_size_and_an_area(log):
@@ -66,7 +97,9 @@ def scored(log, rows):
                 "live", 0, verdict, scores=(1 - sound, sound), spot_verdict=verdict, job=job, judge=judge
             )
             if mark != " ":
-                log.add_tap(entry._replace(x_mm=column + 0.5, y_mm=row + 0.5))
+                log.add_tap(
+                    entry._replace(score=np.log(sound / (1 - sound)), x_mm=column + 0.5, y_mm=row + 0.5)
+                )
     return Survey.read(log).chart()
 
 
@@ -182,7 +215,7 @@ def test_the_terminal_map_reads_without_colour_and_keeps_labels_as_text(tmp_path
     with Log(path) as log:
         overrule(log, 1, 2, "defect", "[bold]x\x1b[2J")
     screen = io.StringIO()
-    show_map(path, None, Console(file=screen, width=100))
+    show_maps(path, [1], Console(file=screen, width=100))
     text = screen.getvalue()
     assert "SIMULATED" in text and "\n. 1 ??\n~~  . \n" in text
     assert "[bold]x?[2J" in text and "findable: 20 mm" in text

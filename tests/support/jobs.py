@@ -32,7 +32,7 @@ def add_tap(log, job, mark, position=None, settles=True, card=CARD):
     x_mm, y_mm = position or (None, None)
     entry = Entry(
         "live", 0.5, verdict, label, 0.9, f"like {label}", x_mm=x_mm, y_mm=y_mm, job=job, judge=judge
-    )
+    )._replace(score={"pass": 4.0, "match": 3.0, "defect": -5.0}.get(verdict, 0.5))
     cavity = PANEL.outlines[0]
     rng = np.random.default_rng(len(log.entries(job)))
     audio = PANEL.record(*((66, 66) if mark in ".~" else (cavity.x_mm, cavity.y_mm)), rng)

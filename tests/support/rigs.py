@@ -141,9 +141,10 @@ class Bench:
     def request(self, action, **data):
         """As the page does. The clock stands while the log's thread fetches it."""
         with Log(self.log_path) as log:
-            while log.status() is None:
+            while log.status() is None or self.writer._written_status != self.writer._status:
                 time.sleep(0.002)
-            seq = log.request(action, **data)
+            status = log.status()
+            seq = log.request(action, **{"job": status.job, "position": status.position} | data)
         while self.writer._last_event < seq or not self.writer.requests:
             time.sleep(0.002)
         yield lambda: not self.writer.requests

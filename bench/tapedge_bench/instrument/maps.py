@@ -33,6 +33,7 @@ def scan_panel(panel: Panel, judge: Judge, grid: Grid) -> list[Entry]:
                 break
         entry = Entry("simulator", scan.done / 10, said.verdict, said.label, said.confidence, said.reason)
         entry = entry._replace(scores=said.scores, x_mm=position[0], y_mm=position[1], seq=scan.done + 1)
+        entry = entry._replace(score=said.score)
         entries.append(entry._replace(spot_verdict=said.verdict, spot_label=said.label))
         scan.advance()
     return entries
@@ -42,7 +43,7 @@ def score_map(
     panel: Panel, judge: Judge, entries: Sequence[Entry], grid: Grid
 ) -> tuple[list[Comparison], Counter[str]]:
     survey = Survey(Job(grid=grid))
-    survey.add(entries, lambda _: judge.card.is_sound)
+    survey.add(entries)
     chart, spots = survey.chart(), survey.spots()
     assert chart
     known = compare(chart.lattice, chart.indications, panel.outlines)

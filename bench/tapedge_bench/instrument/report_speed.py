@@ -57,7 +57,6 @@ def _time_reports(path: Path) -> None:
 def _time_page(path: Path, program: str) -> None:
     with Log(path, record=True) as log, served(path) as address, chromium(program) as browser:
         page = browser.new_context(**PHONE).new_page()
-        log.set_status(Status(1, "", None, ""))
         (first,) = log.entries(1, limit=1)
 
         def shown(selector: str, text: str) -> None:
@@ -67,14 +66,17 @@ def _time_page(path: Path, program: str) -> None:
 
         def opening() -> None:
             page.goto(address)
-            shown("#map", "Coverage")
+            shown("#result", "Coverage")
 
         def selecting(tap: int) -> None:
             page.press("#map", "ArrowRight")
             shown("#spot h2", f"Tap {tap} ")
 
         def following(tap: int) -> None:
-            log.add_tap(first._replace(reason=f"new tap {tap}"))
+            with log.transaction():
+                log.add_tap(entry := first._replace(reason=f"new tap {tap}"))
+                log.set_status(Status(1, "model", tap=entry))
+            log.heartbeat()
             shown("#banner", f"new tap {tap}")
 
         print(f"  page, first map: {_seconds(opening):.2f} s")

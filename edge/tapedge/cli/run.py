@@ -29,7 +29,10 @@ def run(
     grid: Annotated[str | None, typer.Option(help="Scan an area of WIDTHxHEIGHT mm, cell by cell.")] = None,
     pitch: Annotated[float | None, typer.Option(help="The grid's step in mm; 10 by default.")] = None,
     rate: Annotated[
-        float | None, typer.Option(min=0.1, max=10, help="Taps a second while the trigger is held.")
+        float | None,
+        typer.Option(
+            help="Taps a second while the trigger is held; with --input, the sample rate of .npy arrays."
+        ),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Take up the log's unfinished job.")] = False,
     check: Annotated[

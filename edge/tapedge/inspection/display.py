@@ -11,24 +11,16 @@ import typer
 from tapedge.inspection.judging.verdict import Verdict
 from tapedge.inspection.log.records import Entry
 from tapedge.rig.signals import Fault
+from tapedge.terminal import printable, say
 
 COLOURS = {"pass": "green", "match": "cyan", "defect": "red", "unsure": "yellow", "retap": "magenta"}
 HEADER = "verdict  label         conf.  dev.     ms  "
 LONGEST_WHERE = 26
 
 
-def printable(text: str) -> str:
-    """Names and notes cannot steer the terminal."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)
-
-
 def aligned(lines: Iterable[tuple[str, str]]) -> str:
     """Names, and their texts in a column beside them."""
     return "\n".join(f"{name:15} {printable(text)}" for name, text in lines)
-
-
-def say(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
 
 
 def say_fault(fault: Fault, cause: str | None) -> None:

@@ -7,6 +7,8 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import merge
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -124,38 +126,66 @@ class Lattice:
 
 
 class Scan:
-    """Where to tap next: along the first row, back along the second, and so on."""
+    """Where to tap next: along the first row, back along the second, and so on.
+
+    Each move names the cell that it is about, so one that comes late or twice lands where it was meant to.
+    """
 
     def __init__(self, grid: Grid) -> None:
         self._lattice = lattice = Lattice.of(grid)
-        order = np.arange(lattice.columns * lattice.rows).reshape(lattice.rows, lattice.columns)
-        order[1::2] = order[1::2, ::-1]
-        self._order = order.ravel()
-        self.total = order.size
+        self.total = lattice.columns * lattice.rows
         self.done = 0
+        self._detour: int | None = None  # a cell to tap again before going on
+        self.position: Position | None = None  # the centre of the next cell; None when the scan is complete
+        self._aim()
 
     @classmethod
     def resume(cls, log: Log, job: Job) -> Self:
-        """The job's scan, at the first cell that was neither settled nor skipped."""
+        """The job's scan, as its taps and moves left it."""
         if job.grid is None:
             raise SettingsError(f"Job {job.id} of {log.path} is not a guided scan.")
         scan = cls(job.grid)
-        visited = [(event.x_mm, event.y_mm) for event in log.events(job.id) if event.kind == "skip"]
-        visited += [(entry.x_mm, entry.y_mm) for entry in log.each_entry(job.id) if entry.spot_verdict]
-        cells = scan._lattice.cells(*np.array(visited, float).reshape(-1, 2).T)
-        scan.done = int(np.append(np.isin(scan._order, cells), False).argmin())
+        moves = {"skip": scan.advance, "back": scan.back, "redo": scan.redo}
+        taps = ((each.seq, "skip", each.position) for each in log.each_entry(job.id) if each.spot_verdict)
+        events = ((each.after_tap, each.kind, each.position) for each in log.events(job.id))
+        for _, kind, position in merge(taps, events, key=itemgetter(0)):
+            if kind in moves and (position or kind == "back"):
+                moves[kind](position)
         return scan
 
-    @property
-    def position(self) -> Position | None:
-        """The centre of the next cell; None when the scan is complete."""
-        if self.done == self.total:
-            return None
-        row, column = divmod(int(self._order[self.done]), self._lattice.columns)
-        return self._lattice.centre(column, row)
+    def advance(self, cell: Position | None = None) -> None:
+        """Be done with a cell, by default the next one."""
+        step = self._step_of(cell or self.position)
+        if step == self._detour:
+            self._detour = None
+        if step == self.done < self.total:
+            self.done += 1
+        self._aim()
 
-    def advance(self) -> None:
-        self.done = min(self.done + 1, self.total)
+    def back(self, cell: Position | None) -> None:
+        """Go to the cell before this one; None is the scan's end. A cell being done again is given up."""
+        if self._detour is None:
+            self.done = min(self.done, max(self._step_of(cell) - 1, 0))
+        self._detour = None
+        self._aim()
 
-    def back(self) -> None:
-        self.done = max(self.done - 1, 0)
+    def redo(self, cell: Position | None) -> None:
+        """Tap this cell next, and then go on from where the scan was."""
+        if (step := self._step_of(cell)) < self.total:
+            self._detour = step
+        self._aim()
+
+    def _step_of(self, cell: Position | None) -> int:
+        if cell is None:
+            return self.total
+        area = self._lattice
+        column, row = int(cell[0] // area.pitch_x_mm), int(cell[1] // area.pitch_y_mm)
+        if not (0 <= column < area.columns and 0 <= row < area.rows):
+            raise SettingsError(f"{cell[0]:g}, {cell[1]:g} mm is not in this scan.")
+        return row * area.columns + (area.columns - 1 - column if row % 2 else column)
+
+    def _aim(self) -> None:
+        step, columns = self.done if self._detour is None else self._detour, self._lattice.columns
+        row, along = divmod(step, columns)
+        column = columns - 1 - along if row % 2 else along
+        self.position = self._lattice.centre(column, row) if step < self.total else None

@@ -13,7 +13,7 @@ from platformdirs import user_config_path
 from werkzeug import Response
 
 from tapedge.errors import SettingsError
-from tapedge.files import write_atomically
+from tapedge.files import write_atomically, write_output
 
 _COOKIE = "tapedge_token"
 _HEADERS = {
@@ -65,7 +65,7 @@ def write_qr_code(path: Path, host: str, port: int) -> None:
         raise SettingsError(f"A QR code's name ends in .png, .svg or .pdf; {path} does not.")
     content = io.BytesIO()
     segno.make_qr(address_of(host, port, token_for(host)), error="q").save(content, kind=kind, scale=8)
-    write_atomically(path, content.getvalue(), mode=0o600)
+    write_output(path, content.getvalue(), mode=0o600)
 
 
 def guard(app: Flask, token: str | None) -> None:

@@ -1,5 +1,6 @@
 """Everything that a report says, whatever its format."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tapedge.arrays import Array
 from tapedge.inspection.log.database import Log
-from tapedge.inspection.log.records import Event, JudgeInfo
-from tapedge.report.drawing import summary
+from tapedge.inspection.log.records import Entry, Event, JudgeInfo
+from tapedge.report.drawing import number, percent, summary
+from tapedge.report.files import FileResult, file_results
 from tapedge.report.indications import Comparison, compare
-from tapedge.report.survey import STATES, UNSURE, Chart, Survey, count_states
+from tapedge.report.survey import ASIDE, DEFECT, PASS, RETAP, UNSURE, VERDICTS, Chart, Survey, count_states
 from tapedge.taps.outlines import Outline
 
 if TYPE_CHECKING:
@@ -32,6 +35,21 @@ class Report:
     @cached_property
     def chart(self) -> Chart | None:
         return self.survey.chart()
+
+    @cached_property
+    def items(self) -> Array:
+        """The survey's items, without the spots of a guided scan that were tapped again or skipped."""
+        items = self.survey.items()
+        if self.chart and self.survey.job.grid and not self.survey.job.from_files:
+            return items[self._off_map(items) | np.isin(items["tap"], self.chart.taps)]
+        return items
+
+    def _off_map(self, items: Array) -> Array:
+        if self.chart is None:
+            return np.ones(len(items), bool)
+        return np.asarray(
+            (self.chart.lattice.cells(items["x_mm"], items["y_mm"]) < 0) | (items["state"] > DEFECT)
+        )
 
     @property
     def name(self) -> str:
@@ -54,17 +72,34 @@ class Report:
         """What each entry of the job is."""
         return "image" if self.of_images else "tap"
 
-    @property
+    @cached_property
     def counts(self) -> dict[str, int]:
         """Cells by state, or spots where there is no map."""
-        return self.chart.counts if self.chart else count_states(self.survey.spots()["state"])
+        states = self.items["state"]
+        return self.chart.counts if self.chart else count_states(states[states <= DEFECT])
+
+    def _count(self, state: int) -> int:
+        return int((self.items["state"] == state).sum())
 
     @property
+    def undecided(self) -> float:
+        """The unsure share of the tapped area. With no map, that of the items, counting the unjudged."""
+        if self.chart:
+            return self.chart.undecided
+        return (self._count(UNSURE) + self._count(RETAP)) / (len(self.items) or 1)
+
+    @cached_property
     def judges(self) -> list[JudgeInfo]:
-        known = self.log.judges()
-        return [known[number] for number in self.survey.judges]
+        """Those that judged a tap, or else the one that is about to."""
+        known, chosen = self.log.judges(), [event.judge for event in self.survey.of_kind("use")[-1:]]
+        return [known[number] for number in self.survey.judges or chosen if number]
 
-    @property
+    @cached_property
+    def files(self) -> list[FileResult]:
+        """Empty for a live job, and for one whose map tells the result."""
+        return file_results(self.survey, self.items) if self.survey.job.from_files and not self.chart else []
+
+    @cached_property
     def known(self) -> list[Comparison]:
         if self.chart is None or not self.outlines:
             return []
@@ -72,14 +107,10 @@ class Report:
 
     @cached_property
     def unmapped(self) -> list[tuple[int, str]]:
-        """(tap, verdict) of the spots that no map shows and that are defective, unsure or never settled."""
-        spots = self.survey.spots()
-        spots = spots[spots["state"] >= UNSURE]
-        if self.chart:
-            spots = spots[self.chart.lattice.cells(spots["x_mm"], spots["y_mm"]) < 0]
-        spots = spots[np.argsort(-spots["state"].astype(int), kind="stable")]
-        settled = [(tap, STATES[state]) for tap, state in spots[["tap", "state"]].tolist()]
-        return settled + [(tap, "retap") for tap in self.survey.unsettled]
+        """(tap, verdict) of the items that no map shows and that are not green, defects first."""
+        items = self.items[(self.items["state"] >= UNSURE) & self._off_map(self.items)]
+        items = items[np.lexsort((items["state"], items["state"] != DEFECT))]
+        return [(tap, VERDICTS[state]) for tap, state in items[["tap", "state"]].tolist()]
 
     @property
     def cleared(self) -> list[tuple[int, str]]:
@@ -98,14 +129,46 @@ class Report:
             if value not in (None, "")
         ]
 
+    def where(self, entry: Entry) -> str:
+        """Its file and its position, as far as it has them."""
+        parts = [f"{number(entry.x_mm)}, {number(entry.y_mm)} mm"] if entry.position else []
+        if self.survey.job.from_files:
+            parts.append(entry.source + f", at {entry.time_s:.2f} s" * bool(entry.time_s))
+        return "; ".join(parts) or f"{entry.time_s:.0f} s into the run"
+
+    @cached_property
+    def checks(self) -> list[Event]:
+        """The job's own checks, and those of its reference or model that were made just before or next after.
+
+        A check speaks for all the taps since the one before it, whichever job it was made in.
+        """
+        survey, own = self.survey, self.survey.of_kind("check")
+        if survey.job.from_files:
+            return own
+        used = {judge.sha256 for judge in self.judges}
+        judges = {number for number, judge in self.log.judges().items() if judge.sha256 in used}
+        checks = [each for each in self.log.checks() if each.job == survey.job.id or each.judge in judges]
+        if survey.last is None:
+            before = [each for each in checks if survey.events and each.seq < survey.events[0].seq][-1:]
+            return [each for each in before if each.verdict != "ok" or each.job is None] + own
+        first, last = survey.first_tap, survey.last.seq
+        before = [each for each in checks if each.after_tap < first][-1:]
+        bearing = [each for each in before if each.verdict != "ok" or each.after_tap == first - 1]
+        bearing += [each for each in checks if first <= each.after_tap < last]
+        bearing += [each for each in checks if each.after_tap == last and each.job is None]
+        bearing += [each for each in checks if each.after_tap >= last][:1]
+        return sorted({each.seq: each for each in own + bearing}.values(), key=lambda each: each.seq)
+
     def moment(self, event: Event) -> str:
         """When something happened, by the taps: the instrument's clock cannot be trusted."""
-        before = self.log.entry(event.after_tap)
-        return (
-            f"After tap {event.after_tap}" if before and before.job == event.job else "Before the first tap"
-        )
+        survey, own = self.survey, event.job == self.survey.job.id
+        if not survey.last or event.after_tap < survey.first_tap:
+            return "Before the first tap" if own else "Before this job"
+        if event.after_tap >= survey.last.seq:
+            return "After the last tap" if own else "After this job"
+        return f"After tap {event.after_tap}"
 
-    @property
+    @cached_property
     def result(self) -> tuple[str, str]:
         """The state that sums the job up, and a headline. It is `pass` only if every cell or spot passed."""
         counts, off_map = self.counts, {verdict for _, verdict in self.unmapped}
@@ -113,20 +176,83 @@ class Report:
             return "defect", "Defects found"
         if not (counts["pass"] or counts["match"] or counts["unsure"]):
             return "untapped", "Nothing inspected"
-        failed = [event.after_tap for event in self.survey.of_kind("check") if event.verdict != "ok"]
-        if max(failed, default=0) >= self.survey.spots()["tap"][0]:
+        if any(each.verdict != "ok" and each.after_tap >= self.survey.first_tap for each in self.checks):
             return "unsure", "No defect found, but a reference check failed"
-        if counts["unsure"] or counts["untapped"] or off_map:
+        if counts["unsure"] or counts["untapped"] or counts["skipped"] or off_map - {"aside"}:
             return "unsure", "No defect found, but not all was passed"
         if counts["match"]:
-            return "match", "Like the reference, which no known defect has tested"
-        return "pass", "No defect found"
+            return "match", "Like sound material, but too few known defects have tested that"
+        return "pass", "No defect found in what was not set aside" if off_map else "No defect found"
 
     @property
     def summary(self) -> str:
         if self.chart:
             return summary(self.chart)
-        tally = self.counts | {"without a verdict": len(self.survey.unsettled)}
+        tally = self.counts | {"without a verdict": self._count(RETAP), "set aside": self._count(ASIDE)}
         counts = ", ".join(f"{count:,} {state}" for state, count in tally.items() if count)
-        things = "Images" if self.of_images else "Spots"
-        return f"{things}: {counts or 'none'}. There is no map, because the job has no grid or positions."
+        text = f"{'Images' if self.of_images else 'Spots'}: {counts or 'none'}."
+        if self.files and not self.of_images:
+            text += f" Files: {len(self.files):,}."
+        text += f" Undecided: {percent(self.undecided)}."
+        names, defects = list(self.survey.labels), self.items["label"][self.items["state"] == DEFECT]
+        classes = Counter(names[label] or "defect" for label in defects.tolist()).most_common()
+        return text + f" Defects by class: {', '.join(f'{n:,} {name}' for name, n in classes)}." * bool(
+            classes
+        )
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What must be read with the result."""
+        failed = [each for each in self.checks if each.verdict != "ok"]
+        found = [f"{self.moment(each)}, a check on a good spot failed." for each in failed]
+        before = self.survey.items(overruled=False)
+        was = before["state"][before["tap"].searchsorted(self.items["tap"])]
+        for count, text in (
+            (self._count(RETAP), "Without a verdict, and not yet settled by the inspector"),
+            (self._count(ASIDE), "Set aside by the inspector, and so not inspected"),
+            (((self.items["state"] == PASS) & (was != PASS)).sum(), "Passed by the inspector alone"),
+            (len(self.cleared), "Defect calls replaced by a later tap"),
+        ):
+            found += [f"{text}: {count:,}."] if count else []
+        for judge in self.judges:
+            notes = [text for name, text in judge.card.get("describe", ()) if name == "Note"]
+            notes += [] if judge.card.get("measured") else ["Its error rates have not been measured."]
+            found += [f"{judge.name}: {note}" for note in notes]
+        return list(dict.fromkeys(found))
+
+    @property
+    def limits(self) -> list[str]:
+        """What the method can miss, however clean the result."""
+        if self.of_images:
+            found = ["A flaw that does not show in the image, or that lies outside it."]
+        else:
+            found = ["A flaw that lies deep, under a thick skin or on the far side, or whose faces touch."]
+            if self.chart:
+                size = number(self.chart.lattice.smallest_flaw_mm)
+                found.append(f"A flaw under {size} mm across, which can lie between taps.")
+            else:
+                found.append("A flaw away from the spots that were tapped: this job has no map of them.")
+        for judge in self.judges:
+            card = judge.card
+            if judge.kind == "reference":
+                found.append(f"A flaw that sounds like the good spots of {judge.name}.")
+            elif defects := [name for name in card.get("classes", ()) if name not in card.get("sound", ())]:
+                found.append(f"Any other kind of flaw than {judge.name} was shown: {', '.join(defects)}.")
+        return list(dict.fromkeys(found))
+
+    @property
+    def detection(self) -> list[str]:
+        """What each judge's tests on known flaws showed."""
+        return [
+            f"{f'{judge.name}. ' * (len(self.judges) > 1)}{name}: {text.rstrip('.')}."
+            for judge in self.judges
+            for name, text in judge.card.get("describe", ())
+            if name in ("Tested on", "Detection", "Promise")
+        ]
+
+    @property
+    def gist(self) -> list[str]:
+        """The report in a few lines."""
+        job = self.survey.job
+        headline = f"Job {job.id}{' (SIMULATED)' * job.simulated}: {self.result[1]}."
+        return [headline, self.summary, *(f"Warning: {each}" for each in self.warnings)]

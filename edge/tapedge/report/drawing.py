@@ -18,17 +18,22 @@ COLOURS = {
     "untapped": "#ffffff",
     "pass": "#35a383",
     "match": "#a3ccff",
+    "skipped": "#4b5563",
     "unsure": "#ffc20a",
     "defect": "#8f0a1e",
 }
 MEANINGS = {
     "untapped": "Not tapped",
     "pass": "Pass",
-    "match": "Like the reference, not passed",
+    "match": "Like sound, not passed",
+    "skipped": "Skipped",
     "unsure": "Unsure",
     "defect": "Defect",
 }
+_SUREST = 50.0
 PALETTE = np.array([list(bytes.fromhex(colour[1:])) for colour in COLOURS.values()], np.uint8)
+HEAT = ("#67001f", "#e0603a", "#f6e8b1", "#74add1", "#23307f")
+"""From defect to sound. It has no green, since a score passes nothing."""
 HEADINGS = ("No.", "Class", "x, y (mm)", "Size (mm)", "Area (mm²)", "Defect cells (mm²)", "Peak probability")
 
 
@@ -46,6 +51,27 @@ def picture_uri(states: Array) -> str:
     image = Image.fromarray(np.ascontiguousarray(states))
     image.putpalette(PALETTE.tobytes())
     return png_uri(image)
+
+
+def heat_range(scores: Array) -> tuple[float, float]:
+    """The scores that get the two end colours: what a tenth of each side's cells pass, and at least 1."""
+    low, high = (
+        float(np.quantile(side, 0.9)) if len(side) else 0
+        for side in (-scores[scores < 0], scores[scores > 0])
+    )
+    return -round(min(max(low, 1), _SUREST), 1), round(min(max(high, 1), _SUREST), 1)
+
+
+def heat_colours(scores: Array) -> Array:
+    """(rows, columns, 3) bytes. A score of 0 has the middle colour, and NaN is white."""
+    low, high = heat_range(scores)
+    stops, shades = (low, low / 2, 0, high / 2, high), np.array([[*bytes.fromhex(each[1:])] for each in HEAT])
+    colours = np.stack([np.interp(scores, stops, channel) for channel in shades.T], -1)
+    return np.nan_to_num(colours, nan=255).astype(np.uint8)
+
+
+def heat_uri(scores: Array) -> str:
+    return png_uri(Image.fromarray(heat_colours(scores)).quantize(128))
 
 
 def png_uri(image: Image.Image) -> str:
@@ -106,6 +132,8 @@ def figures(chart: Chart) -> dict[str, str]:
         "Indications": f"{len(chart.indications):,}" + f" ({weak:,} weak*)" * bool(weak),
         "Coverage": percent(chart.coverage),
         "Defective, of tapped": percent(chart.defective),
+        "Undecided, of tapped": percent(chart.undecided),
+        **({"Skipped cells": f"{chart.counts['skipped']:,}"} if chart.counts["skipped"] else {}),
         "Smallest flaw findable": f"{number(chart.lattice.smallest_flaw_mm)} mm",
     }
 

@@ -4,14 +4,28 @@ import io
 import math
 import textwrap
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, TwoSlopeNorm
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.patches import FancyBboxPatch, Patch
 
+from tapedge.arrays import Array
 from tapedge.errors import DataError
 from tapedge.report.content import Report
-from tapedge.report.drawing import COLOURS, MEANINGS, PALETTE, largest, mark, shrink, summary
+from tapedge.report.drawing import (
+    COLOURS,
+    HEAT,
+    MEANINGS,
+    PALETTE,
+    heat_range,
+    largest,
+    mark,
+    shrink,
+    summary,
+)
 from tapedge.report.survey import Chart
 
 _MOST_CELLS = 800  # along a side, so that each has a pixel
@@ -26,25 +40,46 @@ def as_png(report: Report) -> bytes:
     if report.second and (again := report.second.survey.chart()):
         charts = {"As inspected": report.chart, f"Judged again with {report.second.model}": again}
 
-    figure = Figure((7 * len(charts), 7.8), dpi=160, layout="constrained")
-    figure.suptitle(f"{'SIMULATED: ' * job.simulated}{report.name}", fontsize=13, fontweight="bold")
-    for axes, (title, chart) in zip(
-        figure.subplots(1, len(charts), squeeze=False)[0], charts.items(), strict=True
-    ):
-        _draw(axes, chart, report)
-        axes.set_title(f"{title}\n{textwrap.fill(summary(chart), 80)}".strip(), fontsize=9)
+    count = len(charts) + report.chart.has_scores
+    notes = [*report.warnings, f"This can miss: {' '.join(report.limits)}", " ".join(report.detection)]
+    footer = "\n".join(textwrap.fill(each, 115 * count) for each in notes)
+    figure = Figure((7 * count, 8 + 0.14 * footer.count("\n")), dpi=160, layout="constrained")
+    heading = f"{'SIMULATED: ' * job.simulated}{report.name}\n{report.result[1]}"
+    figure.suptitle(heading, fontsize=13, fontweight="bold")
+    figure.supxlabel(footer, fontsize=8)
+    panels = figure.subplots(1, count, squeeze=False)[0]
     key = [Patch(facecolor=COLOURS[state], edgecolor="#555", label=text) for state, text in MEANINGS.items()]
-    figure.legend(handles=key, loc="outside lower center", ncols=len(key), frameon=False)
+    for axes, (title, chart) in zip(panels, charts.items(), strict=False):
+        _draw(axes, chart, report, PALETTE[shrink(chart.states, _step(chart))])
+        axes.set_title(f"{title}\n{textwrap.fill(summary(chart), 80)}".strip(), fontsize=9)
+    panels[0].legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, -0.09), ncols=3, frameon=False)
+    if report.chart.has_scores:
+        _draw_scores(figure, panels[-1], report.chart, report)
     content = io.BytesIO()
     figure.savefig(content, format="png", metadata={"Software": "tapedge"})
     return content.getvalue()
 
 
-def _draw(axes: Axes, chart: Chart, report: Report) -> None:
-    area, step = chart.lattice, math.ceil(max(chart.states.shape) / _MOST_CELLS)
+def _step(chart: Chart) -> int:
+    return math.ceil(max(chart.states.shape) / _MOST_CELLS)
+
+
+def _draw_scores(figure: Figure, axes: Axes, chart: Chart, report: Report) -> None:
+    """Merged cells show their lowest score."""
+    scores, (low, high) = chart.scores, heat_range(chart.scores)
+    for axis, length in enumerate(chart.states.shape):
+        scores = np.fmin.reduceat(scores, np.arange(0, length, _step(chart)), axis)
+    image = _draw(axes, chart, report, scores.clip(low, high))
+    image.set(cmap=LinearSegmentedColormap.from_list("score", HEAT), norm=TwoSlopeNorm(0, low, high))
+    figure.colorbar(image, shrink=0.6, label="Score: higher is sounder")
+    axes.set_title("The instrument's scores", fontsize=9)
+
+
+def _draw(axes: Axes, chart: Chart, report: Report, pixels: Array) -> AxesImage:
+    area = chart.lattice
     right, bottom = area.corner(area.columns, area.rows)
     extent = (area.left_mm, right + area.trim_x_mm, bottom + area.trim_y_mm, area.top_mm)
-    axes.imshow(PALETTE[shrink(chart.states, step)], extent=extent, interpolation="nearest")
+    image = axes.imshow(pixels, extent=extent, interpolation="nearest")
     axes.set(xlabel="x, mm", ylabel="y, mm", xlim=(area.left_mm, right), ylim=(bottom, area.top_mm))
     for known in report.outlines:
         width, height = known.width_mm - 2 * known.corner_mm, known.height_mm - 2 * known.corner_mm
@@ -59,3 +94,4 @@ def _draw(axes: Axes, chart: Chart, report: Report) -> None:
             ha="center",
             bbox={"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0},
         )
+    return image

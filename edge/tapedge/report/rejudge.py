@@ -16,6 +16,7 @@ from tapedge.inspection.judging.verdict import Judgement
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.dataset import job_equipment, spot_recordings, spots_of
 from tapedge.inspection.log.records import Entry, Job
+from tapedge.inspection.loop import logged_score
 from tapedge.report.survey import STATES, Survey
 
 
@@ -59,7 +60,7 @@ def judge_again(log: Log, first: Survey, model: Path) -> SecondOpinion:
         card, mismatch, judge_spot = judge.card, judge.mismatch, partial(_judge_taps, log, job, judge)
     spots = spots_of(job, (entry for entry in log.each_entry(job.id) if entry.seq <= last_tap))
     second = Survey(job)
-    second.add((_entry(spot[-1], judge_spot(spot)) for spot in spots), lambda _: card.is_sound)
+    second.add(_entry(spot[-1], judge_spot(spot)) for spot in spots)
     before, after = first.spots(overruled=False), second.spots()
     before = before[before["tap"].searchsorted(after["tap"])]
     return SecondOpinion(model.name, card, mismatch, second, before, after)
@@ -80,5 +81,10 @@ def _entry(logged: Entry, said: Judgement) -> Entry:
     """Nobody can tap again now, so a retap leaves the spot unsure."""
     settled = "unsure" if said.verdict == "retap" else said.verdict.value
     return logged._replace(
-        verdict=said.verdict.value, scores=said.scores, spot_verdict=settled, spot_label=said.label
+        verdict=said.verdict.value,
+        scores=said.scores,
+        score=logged_score(said),
+        spot_taps=1,
+        spot_verdict=settled,
+        spot_label=said.label,
     )

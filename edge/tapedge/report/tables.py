@@ -1,6 +1,7 @@
 """A report for other programs: CSV with a row a tap, and JSON with everything."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -25,7 +26,7 @@ def _taps(report: Report) -> Iterator[tuple[Any, ...]]:
     for event in survey.of_kind("note", "overrule"):
         notes[event.tap] += [event.text] if event.text else []
     again = {tap: STATES[state] for tap, state in second.after[["tap", "state"]].tolist()} if second else {}
-    last_tap, settling = survey.revision[0], set(survey.spots()["tap"].tolist())
+    last_tap, settling = survey.revision[0], set(survey.spots(overruled=False)["tap"].tolist())
     for entry in takewhile(lambda entry: entry.seq <= last_tap, report.log.each_entry(survey.job.id)):
         overrule = survey.overrules.get(entry.seq)
         said = (entry.spot_verdict, entry.spot_label) if entry.seq in settling else (None, None)
@@ -62,8 +63,10 @@ def _map(chart: Chart) -> dict[str, Any]:
         "coverage": chart.coverage,
         "defective": chart.defective,
         "smallest_flaw_mm": chart.lattice.smallest_flaw_mm,
-        "skipped": chart.skipped,
+        "undecided": chart.undecided,
+        "skipped": chart.counts["skipped"],
         "cells": [[STATES[state] for state in row] for row in chart.states.tolist()],
+        "scores": [[round(x, 3) if math.isfinite(x) else None for x in row] for row in chart.scores.tolist()],
     }
 
 
@@ -76,7 +79,13 @@ def as_json(report: Report) -> bytes:
         "job": asdict(survey.job),
         "judges": [asdict(judge) for judge in report.judges],
         "result": report.result[1],
+        "warnings": report.warnings,
+        "can_miss": report.limits,
+        "detection": report.detection,
         "counts": report.counts,
+        "undecided": report.undecided,
+        "files": [each._asdict() for each in report.files],
+        "checks": [event._asdict() for event in report.checks],
         "map": chart and _map(chart),
         "indications": [
             {name: value for name, value in vars(each).items() if name != "cells"}
@@ -88,7 +97,9 @@ def as_json(report: Report) -> bytes:
             for each in report.known
         ],
         "judged_again": second and {"model": second.model, "changed": changes},
-        "events": [event._asdict() for event in survey.events if event.kind not in ("request", "refusal")],
+        "events": [
+            event._asdict() for event in survey.events if event.kind not in ("use", "request", "refusal")
+        ],
         "taps": [dict(zip(columns, row, strict=True)) for row in _taps(report)],
     }
     return json.dumps(content, separators=(",", ":")).encode()

@@ -11,24 +11,33 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tapedge.inspection.display import printable
 from tapedge.inspection.log.database import Log
-from tapedge.report.drawing import COLOURS, HEADINGS, MEANINGS, largest, number, shrink, summary, table_row
+from tapedge.report.content import Report
+from tapedge.report.drawing import COLOURS, HEADINGS, MEANINGS, largest, number, shrink, table_row
 from tapedge.report.indications import Indication
 from tapedge.report.survey import STATES, Survey
+from tapedge.terminal import printable
 
 # Two characters are about square, and these read the same without colour.
-_MARKS = {"untapped": "  ", "pass": ". ", "match": "~~", "unsure": "??", "defect": "##"}
+_MARKS = {"untapped": "  ", "pass": ". ", "match": "~~", "skipped": "--", "unsure": "??", "defect": "##"}
+_MOST_MAPS = 12
 _MOST_ROWS = 50
 _MOST_INDICATIONS = 20
 
 
-def show_map(log_path: Path, job: int | None, console: Console) -> None:
-    """Print nothing if the job has no positions."""
+def show_maps(log_path: Path, jobs: Sequence[int], console: Console) -> None:
+    """Those of the first few jobs; a job with no positions has none."""
     with Log(log_path) as log:
-        survey = Survey.read(log, job)
-    if (chart := survey.chart()) is None:
+        for job in jobs[:_MOST_MAPS]:
+            _show_map(Report(log, Survey.read(log, job)), console)
+    if rest := jobs[_MOST_MAPS:]:
+        console.print(f"\nJobs {rest[0]} to {rest[-1]} are not shown; `tapedge report --job N` gives each.")
+
+
+def _show_map(report: Report, console: Console) -> None:
+    if (chart := report.chart) is None:
         return
+    survey = report.survey
     lattice, shown = chart.lattice, largest(chart, _MOST_INDICATIONS)
     title = f"{number(lattice.width_mm)} x {number(lattice.height_mm)} mm, from the top left"
     subject = "SIMULATED panel" if survey.job.simulated else printable(survey.job.title)
@@ -48,11 +57,13 @@ def show_map(log_path: Path, job: int | None, console: Console) -> None:
     console.print(Columns(key, padding=(0, 3)))
     if shown:
         console.print(_table(shown, len(chart.indications)))
-    console.print(Text(summary(chart)))
+    console.print(Text("\n".join(map(printable, report.gist))))
 
 
 def _cell(state: str, text: str = "") -> tuple[str, str]:
-    return text or _MARKS[state], f"{'#ffffff' if state == 'defect' else '#000000'} on {COLOURS[state]}"
+    return text or _MARKS[
+        state
+    ], f"{'#ffffff' if state in ('defect', 'skipped') else '#000000'} on {COLOURS[state]}"
 
 
 def _table(shown: Sequence[Indication], total: int) -> Table:

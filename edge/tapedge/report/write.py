@@ -46,6 +46,5 @@ def write_report(
             second = judge_again(log, survey, model)
         report = Report(log, survey, known, second)
         write_output(out, FORMATS[out.suffix.lower()](report))
-        headline = f"Job {survey.job.id}{' (SIMULATED)' * survey.job.simulated}: {report.result[1]}."
         others = report.other_jobs if job is None else []
-        return [headline, report.summary, *(second.summary() if second else []), *others]
+        return [*report.gist, *(second.summary() if second else []), *others]

@@ -66,14 +66,12 @@ def open_inspection(
     with closing(LogWriter(log, display.show, live=live)) as writer:
         inspection = Inspection(writer, template, options.taps_a_spot, options.taps)
         yield inspection
-        if not writer.trouble and (inspection.scan is None or inspection.scan_is_complete):
-            inspection.end_job()
+        inspection.end_job(finished=not writer.trouble and inspection.position is None)
 
 
 def show_maps(log: Path, jobs: Sequence[Job]) -> None:
     from rich.console import Console
 
-    from tapedge.report.terminal import show_map
+    from tapedge.report import terminal
 
-    for job in jobs:
-        show_map(log, job.id, Console())
+    terminal.show_maps(log, [job.id for job in jobs], Console())

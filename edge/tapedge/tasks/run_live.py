@@ -5,13 +5,13 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from tapedge.errors import DataError, ModelError, TapedgeError
 from tapedge.graph.modelfile import BUNDLED, find_model
 from tapedge.inspection.controller import Controller
-from tapedge.inspection.display import Display, say
+from tapedge.inspection.display import Display
 from tapedge.inspection.judges import Chosen, available_judges, choose_by_name
 from tapedge.inspection.judging.reference import list_references
 from tapedge.inspection.log.database import Log
@@ -24,6 +24,7 @@ from tapedge.rig.settings import load_settings
 from tapedge.taps.tap import Framing
 from tapedge.tasks.page_process import serve_page
 from tapedge.tasks.run import RunOptions, heading_of, open_inspection, show_maps
+from tapedge.terminal import say
 
 DEMO_REPORT = Path("simulated-panel.html")
 DEMO_PITCH_MM = 5.0
@@ -61,16 +62,19 @@ def _prepare(
     settings, simulated = load_settings(options.settings, options.rate_hz), kind == "sim"
     # An instrument with no screen starts all the same, and waits to be given a reference.
     unprepared = not (options.model or options.reference or list_references())
-    can_wait = not simulated and (has_pins() or options.page)
+    can_wait = options.page or (has_pins() and not simulated)
     chosen = None if unprepared and can_wait else options.choose()
+    given = (chosen, options.model) if chosen and options.model else None
     require_rig(kind)
     facts = settings.strike.model_dump(exclude={"pulse_ms"}) | {"taps_a_spot": options.taps_a_spot}
-    template = replace(options.job, rig=kind, simulated=simulated, settings=facts)
+    template = replace(
+        options.job, rig=kind, simulated=simulated, settings=facts | {"options": _named(options)}
+    )
 
     log = stack.enter_context(Log(log_path, record=True)) if log_path else None
     job = _job_to_do(log, template, options)
-    if log and job.id and not (options.model or options.reference):
-        chosen = _resumed_judge(log, job, options.backend, chosen)
+    if log and job.id:
+        chosen = _resumed_judge(log, job, options, chosen)
     if simulated:
         display.heading("SIMULATED: the panel, the striker and the microphone are all simulated.")
         if job.grid and not options.page:
@@ -86,7 +90,8 @@ def _prepare(
     gc.freeze()  # A full collection of all that was imported would hold up a verdict.
     stack.callback(gc.unfreeze)
     stay = bool(options.page) or system.in_service()
-    return Controller(rig, inspection, options.backend, stay=stay, checks=options.checks), chosen, job
+    controller = Controller(rig, inspection, options.backend, stay=stay, checks=options.checks, given=given)
+    return controller, chosen, job
 
 
 def _rig_kind(options: RunOptions) -> str:
@@ -116,11 +121,21 @@ def _log_path(options: RunOptions, *, simulated: bool) -> Iterator[Path | None]:
         yield None
 
 
+def _named(options: RunOptions) -> dict[str, str]:
+    """The options that say which job is meant. The page may change the job, but not what these were."""
+    job, judge = options.job, options.model.name if options.model else options.reference
+    grid = " ".join(map(str, astuple(job.grid))) if job.grid else ""
+    return {"job": "|".join((grid, job.part, job.serial)), "judge": judge or ""}
+
+
 def _job_to_do(log: Log | None, wanted: Job, options: RunOptions) -> Job:
-    """On request the log's last job, if it was broken off and nothing that was asked for differs from it."""
-    asked = [name for name in ("rig", "grid", "part", "serial") if getattr(wanted, name)]
-    for last in log.jobs()[-1:] if log else ():
-        if not last.ended and all(getattr(last, name) == getattr(wanted, name) for name in asked):
+    """On request the job last in hand, if it is unfinished, and is what the options ask for or was begun
+    under the same options."""
+    last = log.last_live_job() if log else None
+    if last and not last.ended and last.rig == wanted.rig:
+        asked = [name for name in ("grid", "part", "serial") if getattr(wanted, name)]
+        same_options = last.settings.get("options", {}).get("job") == _named(options)["job"]
+        if same_options or all(getattr(last, name) == getattr(wanted, name) for name in asked):
             if options.resume and (last.grid or not last.simulated):
                 say(f"Resuming job {last.id}.")
                 return last
@@ -135,12 +150,15 @@ def _job_to_do(log: Log | None, wanted: Job, options: RunOptions) -> Job:
     return wanted
 
 
-def _resumed_judge(log: Log, job: Job, backend: str, newest: Chosen | None) -> Chosen | None:
-    """The one that the job last used."""
-    if (last := log.last_judge(job.id)) is None:
-        return newest
+def _resumed_judge(log: Log, job: Job, options: RunOptions, chosen: Chosen | None) -> Chosen | None:
+    """The one that the job last used, unless the options name another than they did when it began."""
+    last, named = log.last_judge(job.id), _named(options)["judge"]
+    if last is None or (
+        named and (named == last.name or named != job.settings.get("options", {}).get("judge"))
+    ):
+        return chosen
     if last.name in available_judges():
-        return choose_by_name(last.name, backend)
+        return choose_by_name(last.name, options.backend)
     if system.in_service():
         return None  # A service that gave up would only be started again.
     raise DataError(f"Job {job.id} was judged by {last.name}: give that, or another, with --model.")

@@ -54,7 +54,7 @@ def test_one_instrument_at_a_time_and_the_page_can_tell(log):
         log.close()
         assert page.status() is None
         with pytest.raises(DataError, match="No instrument"):
-            page.request("skip")
+            page.request("skip", 1)
 
 
 def test_a_lock_that_fails_is_not_blamed_on_another_instrument(tmp_path):
@@ -65,7 +65,7 @@ def test_a_lock_that_fails_is_not_blamed_on_another_instrument(tmp_path):
 
 @pytest.mark.parametrize("record", [False, True])
 def test_other_files_are_refused_and_left_alone(log, tmp_path, record):
-    log._rows("PRAGMA user_version = 2")
+    log._rows("PRAGMA user_version = 3")
     log.close()
     (tmp_path / "text.db").write_text("file,label\n" * 50)
     with closing(sqlite3.connect(tmp_path / "other.db")) as other:

@@ -3,24 +3,49 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from tapedge.arrays import Position
 from tapedge.errors import DataError
-from tapedge.inspection.log.file import LogFile
-from tapedge.inspection.log.records import Clip, Entry, Event, Grid, ImageFile, Job, JudgeInfo, Status
+from tapedge.inspection.log.file import LogFile, insertion, storable
+from tapedge.inspection.log.records import (
+    Clip,
+    Entry,
+    Event,
+    Grid,
+    ImageFile,
+    Job,
+    JudgeInfo,
+    Outcome,
+    Progress,
+    Status,
+)
 
 DETAILS = ("part", "serial", "inspector", "procedure", "date")
 INT16_FULL_SCALE = 32768
 
-Action = Literal["start_job", "end_job", "use_judge", "back", "skip", "check"]
+Action = Literal[
+    "start_job", "resume_job", "end_job", "use_judge", "back", "skip", "redo",
+    "check", "reference", "test_reference", "teach", "record", "cancel",
+]  # fmt: skip
 """All that can be asked of a running instrument. None of it fires the coil."""
 
 _SCORES = Entry._fields.index("scores")
+_JOB_FIELDS = [field.name for field in fields(Job)]
+_STATUS_PARTS: dict[str, Callable[[list[Any]], object]] = {
+    "position": tuple,
+    "tap": Entry._make,
+    "task": Progress._make,
+    "outcome": Outcome._make,
+}
+_ADD_TAP = insertion("tap", Entry._fields)
+_ADD_AUDIO = insertion("audio", ("tap", "rate_hz", "onset", "encoding", "samples"))
+_ADD_IMAGE = insertion("image", ("tap", "path", "sha256"))
 
 
 class Log(LogFile):
@@ -39,22 +64,31 @@ class Log(LogFile):
         """`date` is for a job that has none, as it began before the clock was set."""
         self._rows("UPDATE job SET ended = 1, date = coalesce(nullif(date, ''), ?) WHERE id = ?", date, job)
 
+    def reopen_job(self, job: int) -> None:
+        self._rows("UPDATE job SET ended = 0 WHERE id = ?", job)
+
     def jobs(self) -> list[Job]:
         """All jobs, oldest first."""
-        names = [field.name for field in fields(Job)]
-        rows = self._rows(f"SELECT {', '.join(names)} FROM job ORDER BY id")
-        with self._worded():
-            return [_job_of(**dict(zip(names, row, strict=True))) for row in rows]
+        return self._jobs("ORDER BY id")
 
     def job(self, job: int | None = None) -> Job:
         """The job with this id, or else the latest one that has taps, or else the latest."""
-        jobs = {each.id: each for each in self.jobs()}
         if job is None:
-            latest = self._rows("SELECT job FROM tap ORDER BY seq DESC LIMIT 1")
-            job = latest[0][0] if latest else max(jobs, default=1)
-        if job not in jobs:
-            raise DataError(f"{self.path} has no job {job}; it has {len(jobs)}.")
-        return jobs[job]
+            latest = "(SELECT job FROM tap ORDER BY seq DESC LIMIT 1), (SELECT max(id) FROM job), 1"
+            ((job,),) = self._rows(f"SELECT coalesce({latest})")
+        if not (found := self._jobs("WHERE id = ?", job)):
+            raise DataError(f"{self.path} has no job {job}; it has {len(self.jobs())}.")
+        return found[0]
+
+    def last_live_job(self) -> Job | None:
+        """The one that an instrument last had in hand."""
+        used = "SELECT job FROM event WHERE kind = 'use' AND job NOT NULL ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._jobs(f"WHERE id = coalesce(({used}), (SELECT max(id) FROM job))")), None)
+
+    def _jobs(self, which: str, *values: object) -> list[Job]:
+        rows = self._rows(f"SELECT {', '.join(_JOB_FIELDS)} FROM job {which}", *values)
+        with self._worded():
+            return [_job_of(**dict(zip(_JOB_FIELDS, row, strict=True))) for row in rows]
 
     def add_judge(self, judge: JudgeInfo) -> int:
         """The id of `judge`, which is added unless it is there."""
@@ -72,18 +106,25 @@ class Log(LogFile):
             }
 
     def last_judge(self, job: int) -> JudgeInfo | None:
-        """What judged the job's latest tap."""
-        rows = self._rows("SELECT judge FROM tap WHERE job = ? ORDER BY seq DESC LIMIT 1", job)
-        return self.judges().get(rows[0][0]) if rows else None
+        """What the job was last being judged with."""
+        used = "SELECT judge FROM event WHERE job = ?1 AND kind = 'use' ORDER BY seq DESC LIMIT 1"
+        tapped = "SELECT judge FROM tap WHERE job = ?1 ORDER BY seq DESC LIMIT 1"
+        return self.judges().get(self._rows(f"SELECT coalesce(({used}), ({tapped}))", job)[0][0])
 
     def add_tap(self, entry: Entry, judged: Clip | ImageFile | None = None) -> int:
         """Add a tap with its audio, or an image with its file, and return its sequence number."""
-        with self.transaction():
-            seq = self._insert("tap", **entry._asdict() | {"seq": None})
-            if isinstance(judged, Clip):
-                self._insert("audio", tap=seq, **_encoded(judged))
-            elif judged:
-                self._insert("image", tap=seq, path=os.fsencode(judged.path), sha256=judged.sha256)
+        return self.add_taps([(entry, judged)])
+
+    def add_taps(self, taps: Iterable[tuple[Entry, Clip | ImageFile | None]]) -> int:
+        """The same for several. Returns the last one's sequence number."""
+        seq = 0
+        with self.transaction(), self._worded():
+            for entry, judged in taps:
+                seq = self._db.execute(_ADD_TAP, [*map(storable, entry[:-1]), None]).lastrowid or 0
+                if isinstance(judged, Clip):
+                    self._db.execute(_ADD_AUDIO, (seq, *_encoded(judged)))
+                elif judged:
+                    self._db.execute(_ADD_IMAGE, (seq, os.fsencode(judged.path), judged.sha256))
         return seq
 
     def entries(self, job: int, after: int = 0, limit: int = -1) -> list[Entry]:
@@ -127,8 +168,27 @@ class Log(LogFile):
 
     def events(self, job: int | None = None, after: int = 0) -> list[Event]:
         """The events of one job, or of all, with sequence numbers above `after`, in order."""
-        query = f"SELECT {', '.join(Event._fields)} FROM event WHERE seq > ? AND (? IS NULL OR job = ?)"
-        rows = self._rows(f"{query} ORDER BY seq", after, job, job)
+        if job is None:
+            return self._events("seq > ?", after)
+        return self._events("job = ? AND seq > ?", job, after)
+
+    def checks(self) -> list[Event]:
+        return self._events("kind = 'check'")
+
+    def overrule_of(self, tap: int) -> Event | None:
+        """The inspector's last word on a tap."""
+        return next(reversed(self._events("kind = 'overrule' AND tap = ?", tap)), None)
+
+    def inspectors_classes(self) -> dict[str, bool]:
+        """Each class that the inspector has named in any job, and whether it was last named for a pass."""
+        named = "SELECT label, verdict = 'pass' FROM event WHERE kind = 'overrule' AND label != ''"
+        return {label: bool(passed) for label, passed in self._rows(f"{named} ORDER BY seq")}
+
+    def last_event(self) -> int:
+        return int(self._rows("SELECT coalesce(max(seq), 0) FROM event")[0][0])
+
+    def _events(self, which: str, *values: object) -> list[Event]:
+        rows = self._rows(f"SELECT {', '.join(Event._fields)} FROM event WHERE {which} ORDER BY seq", *values)
         with self._worded():
             return [
                 event._replace(data=json.loads(str(event.data or "null"))) for event in map(Event._make, rows)
@@ -140,27 +200,30 @@ class Log(LogFile):
         rows = self._rows(f"SELECT verdict FROM {checks} ORDER BY seq DESC LIMIT 1", sha256)
         return rows[0][0] if rows else None
 
-    def request(self, action: Action, **data: Any) -> int:
+    def request(self, action: Action, job: int | None, position: Position | None = None, **data: Any) -> int:
         """Ask the running instrument for something; if it cannot obey, it adds a refusal.
 
-        start_job takes any of `DETAILS` and `grid=[width_mm, height_mm, pitch_mm]`; use_judge takes `name`.
+        `job` and `position` are the job and the cell that whoever asks was shown.
         """
-        status = self.status()
-        if status is None:
+        if self.status() is None:
             raise DataError("No instrument is running on this log.")
-        return self.add_event(Event("request", status.job, label=action, data=data))
+        x_mm, y_mm = position or (None, None)
+        job = job and self.job(job).id
+        return self.add_event(Event("request", job, label=action, x_mm=x_mm, y_mm=y_mm, data=data))
 
     def set_status(self, status: Status) -> None:
-        row = (status.job, status.judge, *(status.position or (None, None)), status.fault)
-        self._rows("REPLACE INTO status (id, job, judge, x_mm, y_mm, fault) VALUES (1, ?, ?, ?, ?, ?)", *row)
+        self._rows("REPLACE INTO status (id, state) VALUES (1, ?)", status._asdict())
 
     def status(self) -> Status | None:
-        """What the instrument is doing, or None if none is running on this log."""
-        rows = self._rows("SELECT job, judge, x_mm, y_mm, fault FROM status")
+        """What the instrument last said, or None if none is running on this log."""
+        rows = self._rows("SELECT state FROM status")
         if not rows or not self._has_recorder():
             return None
-        job, judge, x_mm, y_mm, fault = rows[0]
-        return Status(job, judge, None if x_mm is None else (x_mm, y_mm), fault)
+        with self._worded():
+            told = json.loads(rows[0][0])
+            for name, kind in _STATUS_PARTS.items():
+                told[name] = told[name] and kind(told[name])
+            return Status(**told)
 
 
 def _job_of(grid: str | None, settings: str, simulated: int, ended: int, **rest: Any) -> Job:
@@ -170,17 +233,14 @@ def _job_of(grid: str | None, settings: str, simulated: int, ended: int, **rest:
     )
 
 
-def _encoded(clip: Clip) -> dict[str, object]:
-    """16 bits a sample where that loses nothing, else 32."""
+def _encoded(clip: Clip) -> tuple[int, int, str, bytes]:
+    """The rate, the onset, the encoding and the samples: 16 bits each where that loses nothing, else 32."""
     steps = clip.samples * np.float32(INT16_FULL_SCALE)
-    exact = np.array_equal(steps, steps.round().clip(-INT16_FULL_SCALE, INT16_FULL_SCALE - 1))
-    samples = steps.astype("<i2") if exact else clip.samples.astype("<f4")
-    return {
-        "rate_hz": int(clip.sample_rate),
-        "onset": int(clip.onset),
-        "encoding": samples.dtype.name,
-        "samples": samples.tobytes(),
-    }
+    with np.errstate(invalid="ignore"):  # What does not fit comes out unequal.
+        whole = steps.astype("<i2")
+    if (whole == steps).all():
+        return int(clip.sample_rate), int(clip.onset), "int16", whole.tobytes()
+    return int(clip.sample_rate), int(clip.onset), "float32", clip.samples.astype("<f4", copy=False).tobytes()
 
 
 def _decoded(rate_hz: int, onset: int, encoding: str, samples: bytes) -> Clip:

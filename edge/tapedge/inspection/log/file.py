@@ -2,10 +2,13 @@
 
 import errno
 import json
+import math
 import os
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -13,8 +16,9 @@ from urllib.parse import quote
 from platformdirs import user_data_path
 
 from tapedge.errors import DataError
+from tapedge.migrations import log as migration
 
-VERSION = 1
+VERSION = 2
 APPLICATION_ID = int.from_bytes(b"tapE")
 SCHEMA = Path(__file__).with_name("schema.sql")
 
@@ -62,15 +66,25 @@ class LogFile:
         new = record and not self._rows("SELECT 1 FROM sqlite_master LIMIT 1")
         if not new and self._rows("PRAGMA application_id") != [(APPLICATION_ID,)]:
             raise DataError(f"{self.path} is not a tapedge log.")
-        if not new and (version := self._rows("PRAGMA user_version")[0][0]) > VERSION:
+        if (version := VERSION if new else self._rows("PRAGMA user_version")[0][0]) > VERSION:
             raise DataError(f"{self.path} has log format {version}, newer than {VERSION}: update tapedge.")
         if not record:
+            with self._worded():
+                self._db.executescript(migration.views(self._db) if version < VERSION else "")
             return
         self._lock = self._take_lock()
         with self._worded():
+            changes = SCHEMA.read_text() if new else migration.upgrade(self._db) if version < VERSION else ""
             marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"
-            changes = f"{SCHEMA.read_text()} {marks}" if new else "DELETE FROM status"
-            self._db.executescript(f"BEGIN IMMEDIATE; {changes}; COMMIT; PRAGMA journal_mode = WAL")
+            self._db.executescript(
+                f"BEGIN IMMEDIATE; {changes} {marks}; DELETE FROM status; COMMIT; PRAGMA journal_mode = WAL"
+            )
+
+    @property
+    def identity(self) -> str:
+        """Differs between any two logs, and between a log and its copy."""
+        name = repr(self._rows("SELECT id FROM identity")).encode() + os.fsencode(self.location)
+        return sha256(name).hexdigest()[:12]
 
     def _take_lock(self) -> sqlite3.Connection:
         """Hold an empty side file, which the system frees however this process ends."""
@@ -92,6 +106,17 @@ class LogFile:
         except sqlite3.Error as error:
             return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
         return False
+
+    def heartbeat(self) -> None:
+        """Show readers that the recorder is alive. It is the lock file's time, which needs no commit."""
+        with suppress(OSError):  # The page then says that the instrument is not answering.
+            os.utime(self._lock_path)
+
+    def since_heartbeat_s(self) -> float:
+        try:
+            return abs(time.time() - self._lock_path.stat().st_mtime)
+        except OSError:
+            return math.inf
 
     def checkpoint(self) -> None:
         """Move what is committed from the -wal file into the log's own. It waits for no reader."""
@@ -137,16 +162,19 @@ class LogFile:
 
     def _rows(self, statement: str, *values: object) -> list[Any]:
         with self._worded():
-            return self._db.execute(statement, [*map(_storable, values)]).fetchall()
+            return self._db.execute(statement, [*map(storable, values)]).fetchall()
 
     def _insert(self, table: str, **row: object) -> int:
         """Returns the row's number. Give None as its key to have it numbered."""
-        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
         with self._worded():
-            return self._db.execute(statement, [*map(_storable, row.values())]).lastrowid or 0
+            return self._db.execute(insertion(table, row), [*map(storable, row.values())]).lastrowid or 0
 
 
-def _storable(value: object) -> object:
+def insertion(table: str, columns: Collection[str]) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
+def storable(value: object) -> object:
     """Text loses the lone surrogates that stand for a file name's undecodable bytes."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()

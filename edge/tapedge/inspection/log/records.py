@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 from tapedge.arrays import Floats, Position
 
 EventKind = Literal[
-    "skip", "ignored", "note", "overrule", "check", "equipment", "fault", "recovery", "request", "refusal"
-]
+    "use", "skip", "back", "redo", "ignored", "note", "overrule", "check", "equipment", "fault", "recovery",
+    "request", "refusal",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ class Entry(NamedTuple):
 
     `verdict` is the tap's own. The tap that completes a spot also has the spot's in `spot_verdict`;
     a retap and the earlier taps of a spot have None there. At a position from a table, every other tap
-    has the verdict so far, and the last one's stands. A file that could not be judged is a retap with no
-    `latency_ms`.
+    has the verdict so far, and the last one's stands. A file's end completes its last spot.
+    A file that could not be judged is a retap with no `latency_ms`.
     """
 
     source: str
@@ -92,10 +93,15 @@ class Entry(NamedTuple):
     spot_verdict: str | None = None
     spot_label: str | None = None
     spot_taps: int = 1  # how many taps `spot_verdict` came of: this and those just before, but for retaps
+    score: float | None = None  # higher is sounder: a model's log-odds of sound, or -ln(deviation)
     unix_time: float = 0.0  # the instrument's clock, which may be wrong: order by `seq`
     job: int = 0
     judge: int = 0
     seq: int = 0
+
+    @property
+    def position(self) -> Position | None:
+        return None if self.x_mm is None or self.y_mm is None else (self.x_mm, self.y_mm)
 
 
 class Clip(NamedTuple):
@@ -121,11 +127,13 @@ class ImageFile(NamedTuple):
 class Event(NamedTuple):
     """Something other than a tap. Events are only ever added, so an overrule keeps the original.
 
-    skip: the position. note: `text`, and `tap` or a position. overrule: `tap`, `verdict`, `label`, `text`
-    (one that repeats the tap's verdict confirms it). check: `judge`, `verdict` ("ok" or "failed"), `text`,
-    `data`. equipment: `text` (what changed during the job), `data` (all of it, as it is now).
-    fault and recovery: `label` (which fault), `text`. request: `label` (the action), `data`.
-    refusal: `text`, why the instrument did not obey a request.
+    use: the instrument takes up `job`, or another `judge`. skip, redo: the cell. back: the cell that it left.
+    ignored: `label` (a file that is no recording), `text`. note: `text`, and `tap` or a position.
+    overrule: `tap`, `verdict`, `label`, `text` (one that repeats the tap's verdict confirms it).
+    check: `judge`, `verdict` ("ok" or "failed"), `text`, `data`. equipment: `text` (what changed during the
+    job), `data` (all of it, as it is now). fault and recovery: `label` (which fault), `text`.
+    request: `label` (the action), `data`, and the job and cell that the page showed.
+    refusal: `text`, why the instrument did not obey; `data` has the `request`, if the page made it.
     """
 
     kind: EventKind
@@ -142,11 +150,42 @@ class Event(NamedTuple):
     after_tap: int = 0  # set by the log: the last tap before this event
     seq: int = 0
 
+    @property
+    def position(self) -> Position | None:
+        return None if self.x_mm is None or self.y_mm is None else (self.x_mm, self.y_mm)
+
+
+class Progress(NamedTuple):
+    """A task that has the instrument in place of a job, such as a check.
+
+    With a `total` it is counting taps, and can be cancelled. With none it is computing.
+    """
+
+    name: str
+    prompt: str = ""
+    done: int = 0
+    total: int = 0
+
+
+class Outcome(NamedTuple):
+    """How the last task or request ended."""
+
+    ok: bool
+    headline: str
+    detail: str = ""
+
 
 class Status(NamedTuple):
-    """What the running instrument is doing."""
+    """All that the running instrument tells its page."""
 
-    job: int | None  # None between jobs
-    judge: str
-    position: Position | None  # the next spot of a scan
-    fault: str  # empty when there is none
+    job: int | None = None  # None between jobs
+    judge: str = ""  # empty while there is no reference or model
+    position: Position | None = None  # the next spot of a scan
+    fault: str = ""
+    tap: Entry | None = None  # the latest, until anything else happens
+    task: Progress | None = None
+    outcome: Outcome | None = None  # until the next tap
+    mismatch: str = ""  # why nothing can pass
+    given: str = ""  # the name of the model that the run was started with
+    simulated: bool = False
+    taken: int = 0  # the last request that it has obeyed, begun or refused

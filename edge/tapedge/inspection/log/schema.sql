@@ -1,5 +1,10 @@
 -- The log's format. Comments inside a statement are kept in each log, where `.schema` shows them.
 
+CREATE TABLE identity (         -- one row, by which an open page tells this log from another
+    id TEXT NOT NULL
+);
+INSERT INTO identity VALUES (hex(randomblob(16)));
+
 CREATE TABLE job (
     id INTEGER PRIMARY KEY,
     part TEXT NOT NULL,
@@ -42,7 +47,8 @@ CREATE TABLE tap (
     spot_label TEXT,
     spot_taps INTEGER NOT NULL, -- how many taps settled it: this and those just before, but for retaps
     latency_ms REAL,
-    strike_to_light_ms REAL
+    strike_to_light_ms REAL,
+    score REAL                  -- higher is sounder: a model's log-odds of sound, or -ln(deviation)
 );
 CREATE INDEX tap_of_job ON tap (job);
 
@@ -76,12 +82,9 @@ CREATE TABLE event (
     text TEXT NOT NULL,
     data TEXT                   -- JSON
 );
+CREATE INDEX event_of_job ON event (job);
 
 CREATE TABLE status (           -- one row, which holds only while an instrument is running
     id INTEGER PRIMARY KEY,
-    job INTEGER,
-    judge TEXT NOT NULL,
-    x_mm REAL,
-    y_mm REAL,
-    fault TEXT NOT NULL
+    state TEXT NOT NULL         -- JSON: what it tells its page
 );

@@ -13,6 +13,7 @@ from tapedge.inspection.log.records import Clip, Entry, Event, ImageFile, Status
 
 POLL_S = 0.1
 CHECKPOINT_S = 1.0
+HEARTBEAT_S = 0.5
 BACKLOG = 100
 RESERVE_BYTES = 32 << 20
 CLOSE_WAIT_S = 5.0
@@ -24,17 +25,18 @@ class LogWriter:
 
     def __init__(self, log: Log | None, show: Callable[[Entry], None], *, live: bool = False) -> None:
         self._log, self._show, self._live = log, show, live
-        self.status: Status | None = None
+        self._status: Status | None = None
+        self._told = False  # since the last heartbeat
         self.requests: deque[Event] = deque()
         self._items: deque[tuple[Entry | Event, Clip | ImageFile | None]] = deque()
         self._changed, self._using_log = threading.Condition(), threading.Lock()
         self._written_status: Status | None = None
         self._failure = self._shortage = ""
         self._death: Exception | None = None
-        self._closing = False
-        self._checkpoint_at = 0.0
+        self._closing = self._awaited = False
+        self._checkpoint_at = self._heartbeat_at = self._poll_at = 0.0
         if log:
-            self._last_event = max((event.seq for event in log.events()), default=0)
+            self._last_event = log.last_event()
             self._thread = threading.Thread(target=self._work, args=(log,), name="writer", daemon=True)
             self._thread.start()
 
@@ -52,6 +54,10 @@ class LogWriter:
         behind = self._live and len(self._items) >= BACKLOG
         return self._failure or self._shortage or (BEHIND if behind else "")
 
+    def tell(self, status: Status) -> None:
+        """What the page is to show. It stays live only while this keeps being called."""
+        self._status, self._told = status, True
+
     def put(self, item: Entry | Event, judged: Clip | ImageFile | None = None) -> None:
         if self._log is None:
             if isinstance(item, Entry):
@@ -59,8 +65,9 @@ class LogWriter:
             return
         with self._changed:
             self._items.append((item, judged))
-            self._changed.notify_all()
-        if not self._live:
+            if self._live:
+                self._changed.notify_all()
+        if not self._live and (len(self._items) > BACKLOG or self.trouble):
             self._wait_for(BACKLOG)
 
     @contextmanager
@@ -90,7 +97,11 @@ class LogWriter:
 
     def _wait_for(self, backlog: int) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: len(self._items) <= backlog or self._failure or self._death)
+            if len(self._items) > backlog:
+                self._awaited = True
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: len(self._items) <= backlog or self._failure or self._death)
+                self._awaited = False
         if (trouble := self.trouble) and (self._failure or not self._live):
             raise DataError(trouble)
 
@@ -100,29 +111,40 @@ class LogWriter:
                 try:
                     for entry in self._commit(log):
                         self._show(entry)
-                    self._look_round(log)
+                    if time.monotonic() >= self._poll_at:
+                        self._look_round(log)
+                        self._poll_at = time.monotonic() + POLL_S / 2
                     self._failure = ""
                 except DataError as error:
                     self._failure = str(error)
                 with self._changed:
                     self._changed.notify_all()
-                    self._changed.wait_for(
-                        lambda: self._closing or (self._items and not self._failure), POLL_S
-                    )
+                    self._changed.wait_for(self._has_work, POLL_S)
         except Exception as error:
             with self._changed:
                 self._death = error
                 self._changed.notify_all()
 
+    def _has_work(self) -> bool:
+        """Files are judged far faster than a disk syncs, so their taps are left to gather in batches."""
+        return self._closing or bool(self._items and (self._live or self._awaited) and not self._failure)
+
     def _commit(self, log: Log) -> list[Entry]:
         """What fails stays in line, to be tried again."""
         with self._using_log:
             with self._changed:
-                batch, status = list(self._items), self.status
+                batch, status = list(self._items), self._status
             if batch or status != self._written_status:
                 with log.transaction():
+                    taps: list[tuple[Entry, Clip | ImageFile | None]] = []
                     for item, judged in batch:
-                        log.add_tap(item, judged) if isinstance(item, Entry) else log.add_event(item)
+                        if isinstance(item, Entry):
+                            taps.append((item, judged))
+                        else:
+                            log.add_taps(taps)
+                            log.add_event(item)
+                            taps = []
+                    log.add_taps(taps)
                     if status:
                         log.set_status(status)
                 self._checkpoint_at = time.monotonic() + CHECKPOINT_S
@@ -138,6 +160,9 @@ class LogWriter:
             if time.monotonic() > self._checkpoint_at:  # In a pause, so that a copy of the one file is whole.
                 log.checkpoint()
                 self._checkpoint_at = time.monotonic() + CHECKPOINT_S
+        if self._told and time.monotonic() > self._heartbeat_at:
+            self._told, self._heartbeat_at = False, time.monotonic() + HEARTBEAT_S
+            log.heartbeat()
         for event in events:
             self._last_event = event.seq
             if event.kind == "request":

@@ -42,7 +42,6 @@ export function showMap(html, newLattice) {
     $("#map").replaceChildren(...fresh.childNodes);
   }
   lattice = newLattice;
-  $("#zoom-in").hidden = $("#zoom-out").hidden = !lattice;
   mark({});
 }
 

@@ -1,132 +1,115 @@
-// Follows the log, and passes the inspector's requests on to the instrument.
+// Asks the server what the view shows, again and again, and draws it. The page itself infers nothing.
 
-import { $, fill, get, on, post, say } from "./api.js";
+import { $, all, fill, get, on, post, say, showOnly, today } from "./api.js";
+import { asked, showInstrument } from "./instrument.js";
 import { mark, showMap } from "./map.js";
-import { setJob } from "./spot.js";
+import { showList, showSpot, spotIsOnMap } from "./spot.js";
+import { look, setView, toJob, view } from "./view.js";
 
 const POLL_MS = 250;
 const STALE_MS = 3000;
 const DETAILS = ["part", "serial", "inspector", "procedure", "date"];
+const SILENT = ["fault", "Not answering", "The instrument has stopped reporting. Do not trust its lights."];
 
 let state = {};
-let asked = ""; // the latest request, which the instrument may yet answer
-let judges = [];
-let heard = performance.now();
+let jobs = [];
+let heard = Date.now();
+let turn = 0;
+let timer;
 
-/** The phone's own date. The instrument has no clock. */
-const today = () => new Date(Date.now() - new Date().getTimezoneOffset() * 60000).toISOString().slice(0, 10);
-
-function showBanner([colour, word, detail]) {
+function showBanner(banner) {
+  showOnly({ "#banner": banner });
+  if (!banner) return;
+  const [colour, word, detail] = banner;
   $("#banner").className = `${colour} ${word.length > 9 ? "long" : ""}`;
   for (const [part, text] of [[$("#banner strong"), word], [$("#banner span"), detail]]) {
     if (part.textContent !== text) part.textContent = text;
   }
 }
 
-function showInstrument({ instrument, job, live }) {
-  $("#link").textContent = instrument ? "● Live" : "Log";
-  $("#instrument").hidden = !instrument;
-  $("#new").hidden = !instrument || instrument.job !== null;
-  if (!instrument) return;
-  fill($("#judges"), [...new Set([instrument.judge, ...judges])].map((name) => [name, name]));
-  if (document.activeElement !== $("#judges")) $("#judges").value = instrument.judge;
-  if (live && !job.date) post(`/jobs/${job.id}`, { date: today() }).catch((error) => say(error.message));
-}
+const PARTS = {
+  jobs: (listed) => (jobs = listed),
+  result: (html) => ($("#result").innerHTML = html),
+  findings: (html) => ($("#findings").innerHTML = html),
+  list: showList,
+  map(map) {
+    showOnly({ "#chart, #downloads [data-kind=png]": map, "#layer": map?.scored });
+    showMap(map?.html ?? "", map?.lattice);
+  },
+  spot: (spot) => showSpot(spot, state.log, state.job.id),
+};
 
-function showJob({ job, live, next, map, findings, lattice }, before) {
-  $("#chart").hidden = $("#job").hidden = !job;
+function showJob({ log, job, instrument }, before) {
+  const live = job && instrument?.job === job.id;
+  $("#link").textContent = live ? "● Live" : "Not live";
+  document.body.className = live ? "live" : "";
+  const named = jobs.map(([id, name, ended]) => [id, `Job ${id}${name && `: ${name}`}${ended ? "" : " (open)"}`]);
+  fill($("#jobs"), named.length ? named : [["", "No job yet"]], job?.id ?? "");
+  showOnly({ "#job, #items": job, "#simulated": job ? job.simulated : instrument?.simulated });
   if (!job) return;
-  setJob(job.id);
-  $("#simulated").hidden = !job.simulated;
-  if (map !== undefined) {
-    showMap(map, lattice);
-    const list = $("#findings");
-    if (list.dataset.html !== findings) list.innerHTML = findings.trim();
-    list.dataset.html = findings;
-    $("#downloads [data-kind=png]").hidden = !lattice;
-    $("#find").hidden = Boolean(lattice);
-  }
+  const next = live ? instrument.position : null;
   mark({ next });
-  const scanning = live && job.grid;
-  $("#next").textContent = next ? `Next, mm: ${next.join(",\u00a0")}` : scanning ? "Scan complete" : "Overview";
-  $("#back").hidden = $("#skip").hidden = !scanning;
-  $("#end").hidden = !live;
+  $("#next").textContent = next ? `Next, mm: ${next.join(",\u00a0")}` : "Map";
+  $("#layer").textContent = view.layer === "score" ? "Show verdicts" : "Show scores";
+  if (job.id !== before?.id) $("#search").value = view.search ?? "";
   // A field is written only when the log changes it, so typing is never overwritten.
   for (const name of DETAILS) {
     if (job.id !== before?.id || job[name] !== before[name]) $("#details").elements[name].value = job[name];
   }
-  // The next job is most often the same inspection of another part. A default yields to what was typed.
-  if (job.id !== before?.id) {
-    const { width_mm: width, height_mm: height, pitch_mm: pitch } = job.grid ?? {};
-    const same = { inspector: job.inspector, procedure: job.procedure, width, height, pitch };
-    for (const [name, value] of Object.entries(same)) $("#start").elements[name].defaultValue = value ?? "";
-  }
-  for (const link of $("#downloads").children) link.href = `/jobs/${job.id}/report.${link.dataset.kind}`;
+  for (const link of all("#downloads a")) link.href = `/logs/${log}/jobs/${job.id}/report.${link.dataset.kind}`;
+  if (live && !job.date) post(`/logs/${log}/jobs/${job.id}`, { date: today() }).catch((error) => say(error.message));
 }
 
 function show(fresh) {
-  const before = state.job;
-  state = { banner: state.banner, ...fresh };
-  const named = state.jobs.map(([id, name]) => [id, `Job ${id}${name && `: ${name}`}`]);
-  const chosen = $("#jobs").value;
-  const latest = named.find(([id]) => id === state.job?.id && !chosen)?.[1];
-  fill($("#jobs"), [["", latest ? `${latest} (latest)` : "Latest job"], ...named]);
-  if ($("#jobs").value !== chosen) $("#jobs").value = chosen;
-  const { fault } = state.instrument ?? {};
-  showBanner(fault ? ["fault", "Fault", fault] : (state.banner ?? ["untapped", "No job", "The log has none yet."]));
-  showJob(state, before);
-  showInstrument(state);
-  if (state.answer) {
-    say(state.answer);
-    asked = "";
+  if (view.log && view.log !== fresh.log) {
+    // Nothing on the screen belongs to this log.
+    history.replaceState(null, "", location.pathname);
+    document.body.hidden = true;
+    return location.reload();
   }
+  const before = state;
+  state = fresh;
+  setView({ log: state.log, ...(state.job && String(state.job.id) !== view.job && toJob(state.job.id)) });
+  for (const [name, draw] of Object.entries(PARTS)) if (name in state.parts) draw(state.parts[name]);
+  showBanner(state.silent ? SILENT : state.banner);
+  showJob(state, before.job);
+  showInstrument({ ...state, spotIsOnMap: spotIsOnMap() }, before);
 }
 
+/** A verdict that may be out of date must not stay on the screen. */
 function showLost(reason) {
   showBanner(["fault", "No connection", reason]);
   $("#link").textContent = "Offline";
+  document.body.classList.add("lost");
   mark({ next: null });
+  showInstrument({ ...state, instrument: null, refusal: "", silent: true }, state);
 }
 
 async function poll() {
+  clearTimeout(timer);
+  const mine = ++turn;
   try {
-    show(await get("/state", { job: $("#jobs").value, seen: state.revision ?? "", asked }));
-    heard = performance.now();
+    const fresh = await get("/state", { ...view, seen: state.stamps ?? "", asked });
+    heard = Date.now();
+    if (mine === turn) show(fresh);
   } catch (error) {
-    showLost(error instanceof TypeError ? "Is the instrument on, and this device on its network?" : error.message);
+    if (mine === turn) showLost(error.message);
   }
-  setTimeout(poll, POLL_MS);
+  if (mine === turn) timer = setTimeout(poll, POLL_MS);
 }
 
-async function ask(action, data = {}) {
-  ({ asked } = await post("/requests", { action, ...data }));
-}
-
-on("#back", "click", () => ask("back"));
-on("#skip", "click", () => ask("skip"));
-on("#new", "click", () => $("#start").elements.part.focus());
-on("#check", "click", async () => {
-  await ask("check");
-  say("Tap a known good spot until the instrument signals the result.");
+on("#jobs", "change", ({ target }) => {
+  const job = Number(target.value);
+  look({ ...toJob(job), follow: job === state.instrument?.job ? null : false });
 });
-on("#end", "click", () => confirm("End this job?") && ask("end_job"));
-on("#judges", "change", ({ target }) => (target.blur(), ask("use_judge", { name: target.value })));
+on("#layer", "click", () => look({ layer: view.layer === "score" ? null : "score" }));
 on("#details", "submit", async ({ target }) => {
-  await post(`/jobs/${state.job.id}`, Object.fromEntries(new FormData(target)));
+  await post(`/logs/${state.log}/jobs/${state.job.id}`, Object.fromEntries(new FormData(target)));
   say("Saved.");
 });
-on("#start", "submit", async ({ target }) => {
-  const { width, height, pitch, ...details } = Object.fromEntries(new FormData(target));
-  const sizes = [width, height, pitch];
-  if (sizes.some(Boolean) && !sizes.every(Boolean)) throw new Error("A grid needs a width, a height and a pitch.");
-  if (state.instrument.position && !confirm("End the unfinished scan and start a new job?")) return;
-  await ask("start_job", { ...details, date: details.date || today(), grid: width ? sizes.map(Number) : null });
-  $("#jobs").value = target.elements.serial.value = "";
-  scrollTo(0, 0);
-});
 
-// A verdict that may be out of date must not stay on the screen.
-setInterval(() => state.live && performance.now() - heard > STALE_MS && showLost("The instrument is not answering."), 500);
-$("#start").elements.date.value = today();
-get("/judges").then((names) => (judges = names), (error) => say(error.message));
+const watch = () => state.instrument && Date.now() - heard > STALE_MS && showLost("The page is waiting for an answer.");
+setInterval(watch, 250);
+document.addEventListener("visibilitychange", watch);
+addEventListener("refresh", poll);
 poll();
