@@ -61,7 +61,7 @@ def as_png(report: Report) -> bytes:
 
 
 def _step(chart: Chart) -> int:
-    return math.ceil(max(chart.states.shape) / _MOST_CELLS)
+    return math.ceil(max(chart.lattice.rows, chart.lattice.columns) / _MOST_CELLS)
 
 
 def _draw_scores(figure: Figure, axes: Axes, chart: Chart, report: Report) -> None:

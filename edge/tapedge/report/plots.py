@@ -6,7 +6,6 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.inspection.log.records import Clip
-from tapedge.taps.spectrum import decibels
 
 _BEFORE_S, _WAVEFORM_S, _SPECTRUM_S = 0.001, 0.02, 0.04
 _MOST_HZ, _BAND_HZ = 20_000, 125
@@ -61,4 +60,6 @@ def _spectrum(clip: Clip) -> tuple[Array, Array]:
     power = np.abs(np.fft.rfft(_cut(clip, _SPECTRUM_S)[1], length) / length) ** 2
     bins = round(_BAND_HZ * _SPECTRUM_S)
     bands = min(len(power) // bins, _MOST_HZ // _BAND_HZ)
-    return (np.arange(bands) + 0.5) * _BAND_HZ / 1e3, decibels(power[: bands * bins].reshape(-1, bins).sum(1))
+    return (np.arange(bands) + 0.5) * _BAND_HZ / 1e3, 10 * np.log10(
+        power[: bands * bins].reshape(-1, bins).sum(1) + 1e-14
+    )
