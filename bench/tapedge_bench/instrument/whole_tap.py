@@ -1,0 +1,125 @@
+"""Times a green tap from its last block to its verdict: for the DenseNet, the fullest KELM and a reference.
+
+    python -m tapedge_bench.instrument.whole_tap --baseline OLDER_CHECKOUT
+
+Each checkout fits its own KELM and reference to the same simulated taps, and they take turns.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from tapedge.rig.simulator import SAMPLE_RATE, SOUND
+from tapedge.rig.simulator_data import recordings
+from tapedge.rig.simulator_demo import DemoPanel
+from tapedge.taps.collection import add_recordings
+
+JUDGES = {"DenseNet": "densenet_int8.tflite", "KELM": "kelm.npz", "Reference": "panel"}
+PACKAGES = ("edge", "calibration", "export", "training", "bench")
+STRIKES, STRIKE_SAMPLES = 20, 9984  # far enough apart for the KELM's long window
+TAPS_A_TURN = {"back-to-back": 50, "paced": 2}
+
+
+@dataclass(frozen=True)
+class Worker:
+    process: subprocess.Popen[str]
+
+    def times_us(self, pace: str, taps: int) -> list[float]:
+        assert self.process.stdin and self.process.stdout
+        print(pace, taps, file=self.process.stdin, flush=True)
+        times: list[float] = json.loads(self.process.stdout.readline() or sys.exit("The worker failed."))
+        return times
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """Its models are in `folder`. With no `checkout`, it is the tapedge that is installed."""
+
+    folder: Path
+    checkout: Path | None = None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        own = {"XDG_DATA_HOME": str(self.folder), "OPENBLAS_NUM_THREADS": "1"}
+        if self.checkout:
+            own["PYTHONPATH"] = os.pathsep.join(str(self.checkout.resolve() / name) for name in PACKAGES)
+        return os.environ | own
+
+    def prepare(self) -> None:
+        """With so few specimens, `train` takes every feature and the longest window that the taps fill."""
+        if (self.folder / "stream.npy").exists():
+            return
+        panel = DemoPanel()
+        add_recordings(self.folder / "taps", recordings([panel.panel], per_class=20))
+        add_recordings(self.folder / "good", recordings([panel.panel], per_class=40, classes=[SOUND]))
+        for command in ("train taps --out kelm.npz", "reference panel --input good"):
+            words = [sys.executable, "-m", "tapedge", *command.split()]
+            subprocess.run(
+                words, cwd=self.folder, env=self.environment, check=True, stdout=subprocess.DEVNULL
+            )
+        stream = panel.ambient(STRIKES * STRIKE_SAMPLES).reshape(STRIKES, -1)
+        for row in stream:
+            sound = panel.strike(None)
+            row[SAMPLE_RATE // 100 :][: len(sound)] += sound
+        np.save(self.folder / "stream.npy", stream)
+
+    @contextmanager
+    def worker(self, judge: str, under: Sequence[str] = ()) -> Iterator[Worker]:
+        command = [*under, sys.executable, "-P", str(Path(__file__).with_name("tap_worker.py")), judge]
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=self.folder,
+            env=self.environment,
+            text=True,
+        ) as process:
+            yield Worker(process)
+
+
+def _medians_us(workers: Sequence[Worker], pace: str, turns: int) -> list[float]:
+    rounds = [[worker.times_us(pace, TAPS_A_TURN[pace]) for worker in workers] for _ in range(turns)]
+    return [median(time for turn in own for time in turn) for own in zip(*rounds, strict=True)]
+
+
+def main(
+    baseline: Annotated[Path | None, typer.Option(help="An older checkout to compare with.")] = None,
+    turns: int = 10,
+    keep: Annotated[
+        Path | None, typer.Option(help="A folder that keeps the models for the next run.")
+    ] = None,
+) -> None:
+    """Prints a Markdown table of medians. Paced, the blocks come at the speed of life."""
+    with ExitStack() as stack:
+        folder = (keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tapedge-")))).resolve()
+        contestants = [
+            Contestant(folder / "now"),
+            *[Contestant(folder / "baseline", baseline)] * bool(baseline),
+        ]
+        for contestant in contestants:
+            contestant.prepare()
+        heading = ["Judge", "Pace", "µs", *["Baseline, µs", "Faster by"] * bool(baseline)]
+        print(f"| {' | '.join(heading)} |\n|---|---|{'--:|' * (len(heading) - 2)}")
+        for name, judge in JUDGES.items():
+            with ExitStack() as running:
+                workers = [running.enter_context(each.worker(judge)) for each in contestants]
+                _medians_us(workers, "back-to-back", 1)
+                for pace in TAPS_A_TURN:
+                    now, *before = _medians_us(workers, pace, turns)
+                    against = "".join(f" {each:.0f} | {each / now:.1f} x |" for each in before)
+                    print(f"| {name} | {pace} | {now:.0f} |{against}", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
