@@ -37,17 +37,19 @@ def need_module(name):
     return importlib.import_module(name) if os.environ.get("TAPEDGE_CI") else pytest.importorskip(name)
 
 
-def heard(label, count):
+def heard(label, count, taps_a_spot=5):
     """Knocks as the detector cuts them from a stream."""
     rng = np.random.default_rng(1)
     samples = np.float32(NOISE * rng.normal(size=(count, 16_000)))
     samples[:, 4000:8096] += [knock(rng, label, 4096) for _ in range(count)]
     taps = list(find_taps([samples.ravel()], Framing()))
-    return TapSet.of(taps, Framing(), label, spots=np.arange(count) // 5)
+    return TapSet.of(taps, Framing(), label, spots=np.arange(count) // taps_a_spot)
 
 
 def keep_reference(name="panel", tested=True, equipment=None):
-    fit_reference(name, heard("sound", 40), heard("cracked", 10) if tested else None, equipment).save()
+    """A tested one has seen enough flaws to give `pass`."""
+    defects = heard("cracked", 24, taps_a_spot=1) if tested else None
+    fit_reference(name, heard("sound", 40), defects, equipment).save()
 
 
 def until(condition):

@@ -13,6 +13,7 @@ import soxr
 from tapedge.arrays import Array, Floats
 from tapedge.errors import AudioError
 from tapedge.taps.tap import RATES_HZ
+from tapedge.taps.window import finite, mean_and_variance
 
 if TYPE_CHECKING:
     from av import AudioFrame, AudioStream, Packet
@@ -37,17 +38,16 @@ class LiveChannel:
     """Picks the channel that carries the sound. A mix would halve its level, or cancel it."""
 
     def __init__(self) -> None:
-        self._energy: Array = np.zeros(1)
+        self._energies = [0.0] * MAX_CHANNELS
         self._channel = 0
 
     def __call__(self, block: Array) -> Floats:
         """block: (channels, samples)"""
         if len(block) > 1 and block.size:
-            with np.errstate(all="ignore"):
-                energy = block.var(1) * block.shape[1]
-            self._energy = self._energy + np.where(np.isfinite(energy), energy, 0)
-            if self._energy.max() > 4 * self._energy[self._channel]:
-                self._channel = int(self._energy.argmax())
+            for channel, samples in enumerate(block):
+                self._energies[channel] += len(samples) * mean_and_variance(finite(samples))[1]
+            if (most := max(self._energies)) > 4 * self._energies[self._channel]:
+                self._channel = self._energies.index(most)
         return np.ascontiguousarray(block[self._channel], np.float32)
 
 

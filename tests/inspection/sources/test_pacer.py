@@ -66,7 +66,6 @@ def test_a_verdict_still_owed_stops_the_coil_and_is_not_green(bench, monkeypatch
         yield 3.0
 
     monkeypatch.setattr(Judge, "judge", slowly)
-    monkeypatch.setattr(Judge, "rehearse", lambda _: None)
     bench.run(script)
     assert bench.verdicts() == ["pass", "pass", "retap"] and "judging ended" in bench.printed[2]["reason"]
     assert len(bench.spans("coil")) == 3 and len(bench.spans("green")) == 2 and bench.flashes() == 2
