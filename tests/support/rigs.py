@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import time
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -46,10 +47,15 @@ def heard(label, count, taps_a_spot=5):
     return TapSet.of(taps, Framing(), label, spots=np.arange(count) // taps_a_spot)
 
 
+@cache
+def _fitted(name, tested, equipment):
+    defects = heard("cracked", 24, taps_a_spot=1) if tested else None
+    return fit_reference(name, heard("sound", 40), defects, equipment)
+
+
 def keep_reference(name="panel", tested=True, equipment=None):
     """A tested one has seen enough flaws to give `pass`."""
-    defects = heard("cracked", 24, taps_a_spot=1) if tested else None
-    fit_reference(name, heard("sound", 40), defects, equipment).save()
+    _fitted(name, tested, equipment).save()
 
 
 def until(condition):

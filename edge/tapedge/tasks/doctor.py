@@ -14,7 +14,6 @@ import numpy as np
 from tapedge.errors import DataError, RigError, SettingsError
 from tapedge.extras import EXTRA_OF_MODULE, how_to_install
 from tapedge.files import write_atomically
-from tapedge.inspection.display import say
 from tapedge.inspection.judges import choose_model, choose_reference
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.reference import list_references
@@ -27,6 +26,7 @@ from tapedge.rig.pins import has_pins
 from tapedge.rig.rig import Rig, open_rig
 from tapedge.rig.settings import TEMPLATE, Settings, default_settings_path, load_settings
 from tapedge.taps.tap import Tap
+from tapedge.terminal import say
 
 ROOT = Path("/")
 BUDGET_MS = 17.0

@@ -56,9 +56,9 @@ def test_a_sound_near_the_limit_never_makes_a_verdict_late(bench, delay_ms):
 
 
 def test_a_verdict_still_owed_stops_the_coil_and_is_not_green(bench, monkeypatch):
-    def slowly(judge, tap, judge_now=Judge.judge):
+    def slowly(judge, *tap, judge_now=Judge.judge):
         bench.now += 0.2 * (len(bench.history["coil"]) == 6)
-        return judge_now(judge, tap)
+        return judge_now(judge, *tap)
 
     def script():
         yield 0.3
