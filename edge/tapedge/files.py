@@ -41,8 +41,10 @@ def text_of(path: Path) -> str | None:
     """As an editor or a spreadsheet saved it. None if it is no text."""
     from charset_normalizer import from_bytes
 
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    return None if text is None or "\0" in str(text) else str(text).lstrip("\N{BYTE ORDER MARK}")
+    readings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    # Its own ranking takes a short UTF-8 text with a dash or a minus sign for Windows text.
+    ranked = sorted(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset)
+    return next((text.lstrip("\N{BYTE ORDER MARK}") for text in map(str, ranked) if "\0" not in text), None)
 
 
 def check_output(out: Path, *inputs: Path | None) -> None:

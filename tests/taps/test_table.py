@@ -154,3 +154,15 @@ def test_a_workbook_gives_the_rows_of_all_its_tables(table, tmp_path, capsys):
         ("c.wav", "fêlé", "P2", None),
     ]
     assert rows[2].where.endswith("sheet 'June' row 4") and "the sheet 'Sheet'" in capsys.readouterr().err
+
+
+def test_a_short_table_in_utf_8_is_not_taken_for_windows_text(table):
+    text = "file,label,x_mm,y_mm\nb.wav,void,1020.5,40\nc.wav,disbond,60,\N{MINUS SIGN}4.25\n"
+    assert read_table(table(text))[1].position == (60, -4.25)
+
+
+@pytest.mark.parametrize(
+    "text", ["file;label;start_s\nb.wav;a;12.125", 'file,label,start_s\nb.wav,a,"12,125"']
+)
+def test_a_time_has_no_thousands(table, text):
+    assert read_table(table(text))[0].start_s == 12.125

@@ -31,25 +31,29 @@ class Record:
 
     def millimetres(self, heading: str) -> float:
         """Like the other numbers, it raises a clause, for the caller to put `where` to."""
-        return self._number(heading, "mm", "millimetres")
-
-    def seconds(self, heading: str) -> float:
-        return self._number(heading, "s", "seconds")
-
-    def whole(self, heading: str) -> int:
-        text = folded(self[heading]).removesuffix("hz").strip()
-        if not (number := re.fullmatch(r"(\d{1,3}(?:[ .,]\d{3}){1,2}|\d{1,12})(?:[.,]00?)?", text)):
-            raise DataError(f"{heading} must be a whole number from 0, not {self[heading]!r}.")
-        return int(re.sub(r"\D", "", number[1]))
-
-    def _number(self, heading: str, unit: str, units: str) -> float:
-        text = folded(self[heading]).replace("\N{MINUS SIGN}", "-").removesuffix(unit).strip()
+        text = self._without(heading, "mm")
         if grouped := re.fullmatch(r"-?[1-9]\d{0,2}(?:([.,])\d{3}(?!\1)[.,]\d+| \d{3}(?:[.,]\d+)?)", text):
             text = text.replace(grouped[1] or " ", "")
         thousands = "." if self.separator == ";" else ","  # Semicolons go with decimal commas.
         if re.fullmatch(rf"-?[1-9]\d{{0,2}}[{thousands}]\d{{3}}", text):
             either = f"{text.replace(thousands, '')} or {text}0"
             raise DataError(f"{heading} {text!r} is ambiguous; write {either}.")
+        return self._number(text, heading, "millimetres")
+
+    def seconds(self, heading: str) -> float:
+        """Times are written to the millisecond, so the mark in 12,125 is a decimal one."""
+        return self._number(self._without(heading, "s"), heading, "seconds")
+
+    def whole(self, heading: str) -> int:
+        text = self._without(heading, "hz")
+        if not (number := re.fullmatch(r"(\d{1,3}(?:[ .,]\d{3}){1,2}|\d{1,12})(?:[.,]00?)?", text)):
+            raise DataError(f"{heading} must be a whole number from 0, not {self[heading]!r}.")
+        return int(re.sub(r"\D", "", number[1]))
+
+    def _without(self, heading: str, unit: str) -> str:
+        return folded(self[heading]).replace("\N{MINUS SIGN}", "-").removesuffix(unit).strip()
+
+    def _number(self, text: str, heading: str, units: str) -> float:
         try:
             value = float(text.replace(",", "."))
         except ValueError:
