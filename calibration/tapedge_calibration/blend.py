@@ -1,4 +1,4 @@
-"""Fitting a `Blend`: a few closed-form heads, each on one family of features, weighted by held-out merit.
+"""Fitting a `Blend`: a few closed-form heads, each on some of the features, weighted by held-out merit.
 
 No family wins on all materials, and with few specimens a hard choice among them is mostly chance. Throughout,
 `features` are (n, f) and `labels` are (n,) class numbers. Every head aims at +1 for the class and -1 for the
@@ -12,7 +12,7 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.graph.blend import Blend
-from tapedge_calibration.folds import Folds
+from tapedge_calibration.folds import Folds, specimens_per_class
 from tapedge_calibration.kelm import balanced_sample, row_weights, solve_kelm, solve_linear
 from tapedge_calibration.projections import Projection, even, separating
 
@@ -24,32 +24,43 @@ CLASS_WEIGHT = 0.1
 """What naming the wrong class counts, beside ranking a defect above a sound tap."""
 LEAST_LOSS = 0.003
 """Losses much below this differ by chance."""
-SHARPNESS = 4
-"""A head with twice the loss gets a sixteenth of the share."""
-LEAST_SHARE = 0.1
+SHARPNESS = 6
+"""Given many specimens, a head's share falls with this power of its loss."""
+EVEN_GROUPS = 12
+"""With this many specimens of each class, held-out losses count as much as the priors. With three, each fold
+learns from two, and the losses say little about the final model."""
+LEAST_SHARE = 0.08
 """Of the best head's. A head with less is dropped, and so are features that no head needs."""
 
 
 @dataclass(frozen=True)
 class Head:
-    """A KELM as `solve_kelm` describes it or, with no `gamma`, a linear model."""
+    """A KELM as `solve_kelm` describes it or, with no `gamma`, a linear model.
+
+    prior: its share beside the others', before anything has been held out.
+    """
 
     family: str
     projection: Projection
     c: float
     gamma: float | None = None
+    prior: float = 1.0
 
     def __str__(self) -> str:
         return f"{'linear' if self.gamma is None else 'KELM'} on {self.family}"
 
 
+ALL = "all families"
 HEADS = (
-    Head("decay-2", even, c=10, gamma=1.5),
-    Head("bands-1", even, c=10, gamma=1.5),
+    # It picks the most telling features of every family, and so is seldom far from the best head.
+    Head(ALL, separating, c=5, gamma=1.0, prior=12),
+    Head("modes-3", separating, c=3, gamma=1.0, prior=6),
+    Head("modes-3", even, c=1),
+    Head("attack-1", even, c=10, gamma=1.0),
+    Head("decay-2", even, c=20, gamma=1.0),
+    Head("bands-1", even, c=20, gamma=1.0),
     Head("bands-1", separating, c=1),
     Head("timbre-3", separating, c=1),
-    Head("modes-3", separating, c=3, gamma=1.0),
-    Head("modes-3", even, c=1),
     Head("kernels-1", even, c=1),
 )
 
@@ -70,10 +81,11 @@ def fit_blend(
     labels: Array,
     is_sound: Array,
     folds: Folds,
+    groups: Array,
     heads: Sequence[Head] = HEADS,
     seed: int = 0,
 ) -> BlendFit:
-    """families: the columns of each. is_sound: (classes,).
+    """families: the columns of each. is_sound: (classes,). groups: (n,), what the folds keep together.
 
     A fold's scores are blended by the heads' merits on the other folds, so no row weighs its own heads.
     """
@@ -83,13 +95,18 @@ def fit_blend(
         for trial, head in zip(trials, heads, strict=True):
             own = features[:, families[head.family]]
             trial[test] = _solve(head, own[train], labels[train], classes, seed).scores(own[test])
+
+    def shares_on(rows: Array) -> Array:
+        losses = np.array([loss_of(trial[rows], labels[rows], is_sound) for trial in trials])
+        return _shares(
+            heads, losses, specimens_per_class(labels[rows], groups[rows]).min() if len(rows) else 0
+        )
+
     held = np.flatnonzero(np.isfinite(trials[0, :, 0]))
     scores = np.full((len(labels), classes), np.nan)
     for _, test in folds:
-        others = np.setdiff1d(held, test)
-        scores[test] = np.tensordot(_shares(trials[:, others], labels[others], is_sound), trials[:, test], 1)
-    found = _shares(trials[:, held], labels[held], is_sound)
-    shares = {head: float(share) for head, share in zip(heads, found, strict=True) if share}
+        scores[test] = np.tensordot(shares_on(np.setdiff1d(held, test)), trials[:, test], 1)
+    shares = {head: float(share) for head, share in zip(heads, shares_on(held), strict=True) if share}
     model = solve_blend(features, families, labels, classes, shares, seed)
     return BlendFit(model, shares, scores, loss_of(scores[held], labels[held], is_sound))
 
@@ -124,9 +141,12 @@ def loss_of(scores: Array, labels: Array, is_sound: Array) -> float:
     return float(loss)
 
 
-def _shares(trials: Array, labels: Array, is_sound: Array) -> Array:
-    """(heads,) from held-out scores of (heads, n, classes)."""
-    merits = np.array([loss_of(scores, labels, is_sound) + LEAST_LOSS for scores in trials]) ** -SHARPNESS
+def _shares(heads: Sequence[Head], losses: Array, groups: int) -> Array:
+    """(heads,), from their losses on that many held-out groups of each class."""
+    trust = groups / (groups + EVEN_GROUPS)
+    merits = np.array([head.prior for head in heads]) ** (1 - trust) * (losses + LEAST_LOSS) ** (
+        -SHARPNESS * trust
+    )
     merits[merits < LEAST_SHARE * merits.max()] = 0
     return np.asarray(merits / merits.sum())
 

@@ -16,12 +16,12 @@ from tapedge.graph.spectral import BandHz
 from tapedge.taps.features import FAMILIES, feature_graph, features_of
 from tapedge.taps.tap import Framing, scale_windows
 from tapedge.taps.tapset import TapSet
-from tapedge_calibration.blend import HEADS, LEAST_LOSS, BlendFit, Head, fit_blend
+from tapedge_calibration.blend import ALL, HEADS, LEAST_LOSS, BlendFit, Head, fit_blend
 from tapedge_calibration.folds import Folds, Split, specimen_folds
 from tapedge_calibration.projections import even, separating
 
 NETWORK = "network"
-NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5), Head(NETWORK, even, c=1))
+NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5, prior=6), Head(NETWORK, even, c=1))
 BAND_TAPS = 200
 EMPTY_DB = 45.0
 """A band this far under the strongest, after pre-emphasis, holds only what a resampler or a codec left."""
@@ -43,7 +43,7 @@ class Backbone:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """values: (taps, features). families: the columns of each, with the backbone's last."""
+    """values: (taps, features). families: the columns of each, and of `ALL` but the backbone's."""
 
     framing: Framing
     band_hz: BandHz
@@ -57,6 +57,7 @@ class Features:
         framing, band_hz = taps.framing, band_hz or band_of(taps)
         graph = feature_graph(framing.length, framing.rate_hz, "+".join(FAMILIES), band_hz)
         values, families = run(graph, taps.windows), dict(graph.places)
+        families[ALL] = slice(0, values.shape[1])
         if backbone:
             scaling, level = backbone.card.scaling, backbone.card.level
             pooled = np.array([backbone.run(scale_windows(each, scaling, level)) for each in taps.windows])
@@ -78,8 +79,11 @@ class TapModel:
 
     @property
     def families(self) -> list[str]:
-        used = {head.family for head in self.fit.shares}
-        return [name for name in self.features.families if name in used]
+        used = self.fit.model.linear.any(1)
+        for columns, _ in self.fit.model.kelms:
+            used[columns] = True
+        places = {name: place for name, place in self.features.families.items() if name != ALL}
+        return [name for name, place in places.items() if used[place].any()] or [*places][:1]
 
     @property
     def blend(self) -> Blend:
@@ -117,10 +121,19 @@ class TapModel:
 
 
 def fit_tap_model(
-    features: Features, labels: Array, is_sound: Array, folds: Folds, seed: int = 0
+    features: Features,
+    labels: Array,
+    is_sound: Array,
+    folds: Folds,
+    seed: int = 0,
+    groups: Array | None = None,
 ) -> TapModel:
-    """labels: class numbers. is_sound: (classes,). The held-out scores are in the result's `fit.scores`."""
-    fit = fit_blend(features.values, features.families, labels, is_sound, folds, features.heads, seed)
+    """As `fit_blend`. Without `groups`, each fold counts as one."""
+    if groups is None:
+        groups = np.zeros(len(labels), int)
+        for number, (_, held) in enumerate(folds):
+            groups[held] = number
+    fit = fit_blend(features.values, features.families, labels, is_sound, folds, groups, features.heads, seed)
     return TapModel(features, fit)
 
 
@@ -138,9 +151,12 @@ def fit_in_best_window(
         folds += [
             (known[a], known[b]) for a, b in specimen_folds(labels[known], parts.groups[known]) if len(a)
         ]
-    best, taps = fit_tap_model(Features.of(windows[0]), labels, draft.is_sound, folds, seed), windows[0]
+    best, taps = (
+        fit_tap_model(Features.of(windows[0]), labels, draft.is_sound, folds, seed, parts.groups),
+        windows[0],
+    )
     for longer in windows[1:] if best.fit.loss > LEAST_LOSS else ():
-        model = fit_tap_model(Features.of(longer), labels, draft.is_sound, folds, seed)
+        model = fit_tap_model(Features.of(longer), labels, draft.is_sound, folds, seed, parts.groups)
         if model.fit.loss < CLEARLY_WORSE * best.fit.loss:
             best, taps = model, longer
     if single:

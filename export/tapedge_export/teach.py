@@ -93,7 +93,9 @@ def teach(
         miss_rate=miss_rate,
         notes=parts.notes,
     )
-    model = fit_tap_model(Features.of(taps, base.backbone), labels, draft.is_sound, parts.folds)
+    model = fit_tap_model(
+        Features.of(taps, base.backbone), labels, draft.is_sound, parts.folds, groups=parts.groups
+    )
     origin = f"{base.name}, taught with {len(taps):,} taps on {len(np.unique(taps.spots)):,} spots: {model}"
     card = fit_card(model.draft(draft).changed(origin=origin), model.fit.scores, taps, parts.words)
     return write_tap_model(model, _with_findings(card, model.fit.scores, labels), out)

@@ -39,19 +39,24 @@ class _Layout(BaseModel):
     recipe: dict[str, object] = {}
     head: Head | None = None
 
+    @property
+    def takes_features(self) -> bool:
+        """Whether it is a KELM of images. A network of images says in its recipe how it is fed."""
+        return self.kind == "images" and not self.recipe.get("network")
+
 
 def holds_matrices(content: bytes) -> bool:
     """Whether it is such a file. No stock runtime takes one from a window to its scores."""
     if (kind := format_of(content)) == "npz":
         return True
     layout = _layout(content)
-    return bool(layout.head or (kind == "onnx" and (layout.kind == "images" or "features" in layout.recipe)))
+    return bool(layout.head or (kind == "onnx" and (layout.takes_features or "features" in layout.recipe)))
 
 
 def is_closed_form(content: bytes) -> bool:
     """Whether it is such a file, or the same kind of model written as operators, and so no network."""
     return holds_matrices(content) or bool(
-        _layout(content).kind == "images" or "heads" in _layout(content).recipe
+        _layout(content).takes_features or "heads" in _layout(content).recipe
     )
 
 
@@ -66,7 +71,7 @@ def stored_graph(content: bytes, network: Callable[[], Graph]) -> Graph:
     if layout.head:
         return head_graph(layout.head, layout.framing, network)
     model = matrices_in(content)
-    if layout.kind == "images" or "features" not in layout.recipe:
+    if layout.takes_features or "features" not in layout.recipe:
         return build({"scores": model.expression(Expression.input(model.feature_count, 1))})
     try:
         recipe = _Recipe.model_validate(layout.recipe)
