@@ -95,6 +95,35 @@ def test_a_recurrent_layer_starts_each_tap_afresh(tmp_path):
     assert [model.logits([1, 2]).tolist() for _ in range(2)] == [[1, 2]] * 2
 
 
+def test_a_model_that_remembers_earlier_taps_is_refused(tmp_path):
+    file = FileBuilder()
+    x, handle, old, new = (file.value(name, (1, 2), None) for name in ("x", "handle", "old", "new"))
+    file.operator("VAR_HANDLE", 1, [], handle, schema.VarHandleOptionsT("", "state"))
+    file.operator("READ_VARIABLE", 1, [handle.index], old, None)
+    file.operator("ADD", 1, [x.index, old.index], new, schema.AddOptionsT())
+    file.operator("ASSIGN_VARIABLE", 1, [handle.index, new.index], old, None)
+    (tmp_path / "m.tflite").write_bytes(file.finish(x, {"y": new}))
+    with pytest.raises(ModelError, match="depend on the taps before it"):
+        load_model(tmp_path / "m.tflite")
+
+
+def test_a_lone_free_axis_is_no_batch(tmp_path):
+    file = FileBuilder()
+    x, y = (file.value(name, (1,), None) for name in "xy")
+    file.operator("RELU", 1, [x.index], y, None)
+    parsed = schema.ModelT.InitFromPackedBuf(file.finish(x, {"y": y}), 0)
+    parsed.subgraphs[0].tensors[x.index].shapeSignature = [-1]
+    (tmp_path / "m.tflite").write_bytes(pack(parsed))
+    with pytest.raises(ModelError, match="fixed shape"):
+        load_model(tmp_path / "m.tflite")
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "m.tflite").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\n")
+    with pytest.raises(ModelError, match="Git LFS pointer"):
+        load_model(tmp_path / "m.tflite")
+
+
 def test_info_shows_the_card_as_plain_text(cli, tmp_path):
     card = Card(classes=("sound", "[red]void"), sound=("sound",), origin="\x1b[2J")
     (tmp_path / "m.tflite").write_bytes(with_card(TFLITE.read_bytes(), card))

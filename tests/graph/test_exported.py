@@ -53,7 +53,15 @@ def test_each_activation_is_one_curve(name, expected):
 
 @pytest.mark.parametrize(
     ("name", "opset"),
-    [("plain", 9), ("plain", 20), ("dense", 11), ("causal", 13), ("image", 17), ("gated", 13)],
+    [
+        ("plain", 9),
+        ("plain", 20),
+        ("dense", 11),
+        ("causal", 13),
+        ("image", 17),
+        ("gated", 13),
+        ("picture", 13),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_pytorchs_older_exporter_and_each_way_of_quantising(name, opset, tmp_path):
@@ -72,6 +80,23 @@ def test_pytorchs_older_exporter_and_each_way_of_quantising(name, opset, tmp_pat
             export_int8(source, INPUTS[:32], path, **style)
             assert_as_true(path.read_bytes(), source.read_bytes())
             assert "Conv" not in kinds(read_graph(path)).split()
+
+
+@pytest.mark.parametrize(("name", "operator"), [("spectrogram", "Spectrum"), ("recurrent", "Recurrent")])
+@pytest.mark.filterwarnings("ignore")
+def test_both_of_pytorchs_exporters_give_the_whole_operator(name, operator, tmp_path):
+    from support.torch_habits import INPUTS, build
+    from tapedge_bench.engine.zoo import export_float
+
+    export_float(build(name), INPUTS[:1], tmp_path / "float.onnx", opset_version=17)
+    for path in (tmp_path / "float.onnx", EXPORTED / f"{name}-float.onnx"):
+        np.testing.assert_allclose(*both_answers(path.read_bytes()), atol=1e-5)
+        assert operator in kinds(read_graph(path))
+
+
+def test_tensorflows_frames_and_padding_go_into_the_windows():
+    assert kinds(read_graph(EXPORTED / "spectrogram-float.tflite")).count("Take") == 0
+    assert "Pad" not in kinds(read_graph(EXPORTED / "picture-int8.tflite")).partition("Conv")[2]
 
 
 def test_the_zoo_is_covered(tmp_path):

@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from support.stock import both_answers, kinds
 from tapedge.errors import UnsupportedError
 from tapedge.graph.form import Quant
+from tapedge.graph.formats.tflite import pack
 from tapedge.graph.read import read_graph
 from tapedge_export.tflite.builder import FileBuilder
 
@@ -149,3 +150,23 @@ def test_int8_operators_are_integer_and_within_a_step(operator):
 def test_what_is_not_covered_is_named(operator):
     with pytest.raises(UnsupportedError, match=operator[0]):
         read_graph(single(*operator))
+
+
+@pytest.mark.parametrize(("clip", "time_major"), [(0, False), (10, True), (0.4, False)])
+def test_the_fused_lstm_of_keras_2(clip, time_major):
+    file, lead = FileBuilder(), (7, 1) if time_major else (1, 7)
+    x, y = file.value("x", (*lead, 3), None), file.value("y", (*lead, 5), None)
+    states = [file.value(name, (1, 5), None).index for name in ("state", "cell")]
+    given, own, biases = (
+        [file.constant(RNG.standard_normal(shape, "f")) for _ in range(4)] for shape in ((5, 3), (5, 5), 5)
+    )
+    inputs = [x.index, *given, *own, *[-1] * 3, *biases, -1, -1, *states, *[-1] * 4]
+    options = schema.UnidirectionalSequenceLSTMOptionsT(
+        schema.ActivationFunctionType.TANH, clip, 0, time_major
+    )
+    file.operator("UNIDIRECTIONAL_SEQUENCE_LSTM", 1, inputs, y, options)
+    parsed = schema.ModelT.InitFromPackedBuf(file.finish(x, {"y": y}), 0)
+    for index in states:
+        parsed.subgraphs[0].tensors[index].isVariable = True
+    np.testing.assert_allclose(*both_answers(pack(parsed)), atol=1e-5)
+    assert ("Recurrent" in kinds(read_graph(pack(parsed)))) == (clip != 0.4)

@@ -84,12 +84,63 @@ class Gated(nn.Module):
         return F.log_softmax(self.head(x.amax(2).tanh()), 1)
 
 
-HABITS = {kind.__name__.lower(): kind for kind in (Plain, Dense, Causal, Image, Gated)}
+class Picture(nn.Module):
+    """Windows over both axes, and a shuffle of the channels."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(1, 4, 3, padding=(2, 1), dilation=(2, 1), padding_mode="reflect")
+        self.second, self.head = nn.Conv2d(4, 6, (3, 2), (2, 1), groups=2), nn.Linear(30, 4)
+
+    def forward(self, x):
+        x = F.relu(self.first(x.view(-1, 1, 10, 10)))
+        x = x.view(-1, 2, 2, 10, 10).transpose(1, 2).reshape(-1, 4, 10, 10)
+        x = F.avg_pool2d(self.second(F.pad(x, (1, 0, 0, 2))), 3, 2, 1)
+        return self.head(x.mean(2).flatten(1))
+
+
+class Spectrogram(nn.Module):
+    """A log-mel CNN, with the floor under its peak that torchaudio gives it."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("taper", torch.hann_window(16))
+        self.register_buffer("bands", torch.rand(5, 9))
+        self.conv, self.head = nn.Conv2d(1, 4, 3), nn.Linear(4, 4)
+
+    def forward(self, x):
+        power = torch.stft(x.flatten(1), 16, 8, window=self.taper, return_complex=False).pow(2).sum(-1)
+        level = torch.log10((self.bands @ power).clamp(min=1e-6))
+        level = torch.maximum(level, level.amax((1, 2), keepdim=True) - 0.5)
+        return self.head(self.conv(level[:, None]).amax((2, 3)))
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm, self.head = (
+            nn.Conv2d(1, 2, (3, 8), (1, 6), (1, 0)),
+            nn.LayerNorm(4),
+            nn.Linear(5, 4),
+        )
+        self.gru, self.lstm = (
+            nn.GRU(4, 3, batch_first=True, bidirectional=True),
+            nn.LSTM(6, 5, batch_first=True),
+        )
+
+    def forward(self, x):
+        x = self.norm(self.conv(x[:, None]).permute(0, 3, 1, 2).flatten(2))
+        every, (last, _) = self.lstm(self.gru(x)[0])
+        return self.head(every.mean(1) + last[-1])
+
+
+HABITS = {kind.__name__.lower(): kind for kind in (Plain, Dense, Causal, Image, Gated, Picture)}
+FLOAT_HABITS = {kind.__name__.lower(): kind for kind in (Spectrogram, Recurrent)}
 
 
 def build(name):
     torch.manual_seed(0)
-    model = HABITS[name]()
+    model = (HABITS | FLOAT_HABITS)[name]()
     for _ in range(20):  # Gives batch norm statistics of its own.
         model(torch.from_numpy(INPUTS[:32]))
     return model.eval()

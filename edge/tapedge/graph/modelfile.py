@@ -65,6 +65,8 @@ def format_of(content: bytes) -> Format:
         raise ModelError("it is a Keras model; convert it with tf.lite.TFLiteConverter first")
     if content[:2] == b"PK":
         return "npz"
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError("it is a Git LFS pointer, not the model itself; fetch that with git lfs pull")
     if not content:
         raise ModelError("it is empty")
     raise ModelError("it is not a TFLite or ONNX model, nor an .npz one; check the order of the arguments")

@@ -9,14 +9,14 @@ from pathlib import Path
 import onnx
 import torch
 
-from support.torch_habits import HABITS, INPUTS, build
+from support.torch_habits import FLOAT_HABITS, HABITS, INPUTS, build
 from tapedge_bench.engine.zoo import export_int8
 
 # isort: split
 # Importing tapedge first turns ONNX Runtime's telemetry off.
 from onnxruntime.quantization import QuantFormat, QuantType
 
-for number, name in enumerate(HABITS):
+for number, name in enumerate(HABITS | FLOAT_HABITS):
     free_batch = [{0: "batch"}] if number % 2 == 0 else None
     example = torch.from_numpy(INPUTS[: 2 if free_batch else 1])
     model = torch.onnx.export(build(name), (example,), dynamic_shapes=free_batch, dynamo=True).model_proto
@@ -31,4 +31,5 @@ for number, name in enumerate(HABITS):
     path = Path(__file__).parent / f"{name}-float.onnx"
     onnx.save(model, path)
     style = {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8} if free_batch else {}
-    export_int8(path, INPUTS[:32], path.with_name(f"{name}-int8.onnx"), per_channel=True, **style)
+    if name in HABITS:
+        export_int8(path, INPUTS[:32], path.with_name(f"{name}-int8.onnx"), per_channel=True, **style)

@@ -56,24 +56,53 @@ def gated(x):
     return layers.Dense(1, "sigmoid")(x)
 
 
+def picture(x):
+    x = layers.Conv2D(4, 3, dilation_rate=(2, 3), padding="same", activation="relu")(
+        layers.Reshape((10, 6, 2))(x)
+    )
+    x = layers.DepthwiseConv2D(3, 2, depth_multiplier=2)(layers.ZeroPadding2D(((0, 1), (2, 1)))(x))
+    mixed = layers.Conv2D(4, (3, 2), padding="same", groups=2)(x)
+    x = layers.MaxPooling2D(2, padding="same")(
+        layers.Concatenate()([mixed, layers.AveragePooling2D(3, 1, "same")(x)])
+    )
+    return layers.Dense(4)(layers.Flatten()(x))
+
+
+def spectrogram(x):
+    def log_mel(samples):
+        bands = tf.signal.linear_to_mel_weight_matrix(6, 17, 8000, 100, 3900)
+        return tf.math.log(tf.tensordot(tf.abs(tf.signal.stft(samples, 24, 8)), bands, 1) + 1e-3)
+
+    x = layers.Reshape((13, 6, 1))(layers.Lambda(log_mel, (13, 6))(layers.Flatten()(x)))
+    return layers.Dense(4)(layers.GlobalMaxPooling2D()(layers.Conv2D(4, 3)(x)))
+
+
+def recurrent(x):
+    x = layers.LayerNormalization()(conv(4, 8, strides=8)(x))
+    x = layers.GRU(4, return_sequences=True, go_backwards=True, bias_initializer="random_normal")(x)
+    return layers.Dense(4)(layers.LSTM(3)(x))
+
+
 def attention(x):
     x = conv(4, 3)(x)
     x = layers.Dot(1)([x, x])
     return layers.Dense(3, "softmax")(layers.GlobalAveragePooling1D()(x))
 
 
-def save(name, network, int8=False, **settings):
+def save(name, network, int8=False, batch_size=None, **settings):
     tf.keras.utils.set_random_seed(0)
     rng.bit_generator.state = np.random.PCG64(0).state
-    source = tf.keras.Input((40, 3))
+    source = tf.keras.Input((40, 3), batch_size)
     calibration = np.random.default_rng(0).standard_normal((64, 40, 3), np.float32) if int8 else None
     content = convert(tf.keras.Model(source, network(source)), calibration, **settings)
     (Path(__file__).parent / f"{name}.tflite").write_bytes(content)
 
 
-for network in (flatten, dilated, time_on_height, moves, gated):
+for network in (flatten, dilated, time_on_height, moves, gated, picture):
     save(f"{network.__name__}-float", network)
     save(f"{network.__name__}-int8", network, int8=True)
+save("spectrogram-float", spectrogram)
+save("recurrent-float", recurrent, batch_size=1)
 save("flatten-uint8-ends", flatten, True, inference_input_type=tf.uint8, inference_output_type=tf.uint8)
 save("dilated-int8-ends", dilated, True, inference_input_type=tf.int8, inference_output_type=tf.int8)
 half = tf.lite.TargetSpec(supported_types=[tf.float16])

@@ -10,7 +10,15 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError
-from tapedge.graph.formats.listing import MAX_OPERATORS, MAX_RANK, Listing, Operator, Port, require_counts
+from tapedge.graph.formats.listing import (
+    MAX_OPERATORS,
+    MAX_RANK,
+    Ends,
+    Listing,
+    Operator,
+    Port,
+    require_counts,
+)
 
 _KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _DTYPES = {
@@ -37,10 +45,27 @@ class Declared:
 
 
 @dataclass(frozen=True, eq=False)
+class Subgraph:
+    inputs: tuple[str, ...]
+    operators: list[Operator]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class TfliteListing(Listing):
-    """Tensors are named by their index."""
+    """Tensors are named by their subgraph and index. `loops` holds the subgraphs that `WHILE` runs."""
 
     tensors: dict[str, Declared]
+    loops: dict[int, Subgraph]
+
+    def ends(self) -> Ends:
+        inner = [operator for loop in self.loops.values() for operator in loop.operators]
+        if any(operator.kind == "ASSIGN_VARIABLE" for operator in self.operators + inner):
+            raise ModelError(
+                "it keeps state in a variable, so each tap's scores would depend on the taps before it; "
+                "convert it without stateful or streaming layers"
+            )
+        return super().ends()
 
 
 def parse(content: bytes) -> TfliteListing:
@@ -82,37 +107,50 @@ class _AlignedBuilder(flatbuffers.Builder):  # type: ignore[misc]
 
 def _parse(content: bytes) -> TfliteListing:
     model = schema.Model.GetRootAs(content)
-    _within(0, model.SubgraphsLength())
-    graph = model.Subgraphs(0)
-    require_counts(graph.InputsLength(), graph.OperatorsLength())
     tensors: dict[str, Declared] = {}
     constants: dict[str, Array] = {}
+    loops: dict[int, Subgraph] = {}
 
-    def names(indices: Array | int) -> tuple[str, ...]:
-        found = _vector(indices, MAX_OPERATORS).tolist()
-        for index in found:
-            if index != -1 and str(index) not in tensors:
-                tensor = graph.Tensors(_within(index, graph.TensorsLength()))
-                tensors[str(index)] = declared = _declared(tensor)
-                if (values := _constant(model, tensor, declared, content)) is not None:
-                    constants[str(index)] = values
-        return tuple("" if index == -1 else str(index) for index in found)
+    def subgraph(number: int) -> Subgraph:
+        graph = model.Subgraphs(_within(number, model.SubgraphsLength()))
+        count = graph.OperatorsLength() + sum(len(loop.operators) + 1 for loop in loops.values())
+        require_counts(1 if number else graph.InputsLength(), count)
 
-    operators = []
-    for operator in map(graph.Operators, range(graph.OperatorsLength())):
-        code = model.OperatorCodes(_within(operator.OpcodeIndex(), model.OperatorCodesLength()))
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-        table = operator.BuiltinOptions()
-        options = table and schema.BuiltinOptionsCreator(operator.BuiltinOptionsType(), table)
-        inputs, outputs = names(operator.InputsAsNumpy()), names(operator.OutputsAsNumpy())
-        kind = _KINDS.get(number, f"number {number}")
-        operators.append(Operator(kind, inputs, outputs, vars(options) if options else {}))
+        def names(indices: Array | int) -> tuple[str, ...]:
+            found = _vector(indices, MAX_OPERATORS).tolist()
+            for index in found:
+                if index != -1 and (name := f"{number}:{index}") not in tensors:
+                    tensor = graph.Tensors(_within(index, graph.TensorsLength()))
+                    tensors[name] = declared = _declared(tensor)
+                    if (values := _constant(model, tensor, declared, content)) is not None:
+                        constants[name] = values
+            return tuple("" if index == -1 else f"{number}:{index}" for index in found)
 
-    (source,) = names(graph.InputsAsNumpy())
-    signature = _vector(graph.Tensors(int(source)).ShapeSignatureAsNumpy(), MAX_RANK)
-    shape = () if -1 in signature[1:] else tensors[source].shape
-    ports = [(name, tensors[name].port) for name in names(graph.OutputsAsNumpy())]
-    return TfliteListing(operators, constants, source, shape, tensors[source].port, ports, tensors)
+        operators = []
+        for operator in map(graph.Operators, range(graph.OperatorsLength())):
+            code = model.OperatorCodes(_within(operator.OpcodeIndex(), model.OperatorCodesLength()))
+            builtin = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+            table = operator.BuiltinOptions()
+            options = table and schema.BuiltinOptionsCreator(operator.BuiltinOptionsType(), table)
+            inputs, outputs = names(operator.InputsAsNumpy()), names(operator.OutputsAsNumpy())
+            kind = _KINDS.get(builtin, f"number {builtin}")
+            operators.append(Operator(kind, inputs, outputs, vars(options) if options else {}))
+        return Subgraph(names(graph.InputsAsNumpy()), operators, names(graph.OutputsAsNumpy()))
+
+    main = subgraph(0)
+    for options in (operator.options for operator in main.operators if operator.kind == "WHILE"):
+        for number in {options["condSubgraphIndex"], options["bodySubgraphIndex"]} - {0, *loops}:
+            loops[number] = subgraph(number)
+
+    (source,) = main.inputs
+    graph = model.Subgraphs(0)
+    signature = _vector(graph.Tensors(graph.Inputs(0)).ShapeSignatureAsNumpy(), MAX_RANK)
+    # The first of several axes is the batch.
+    shape = () if -1 in signature[len(signature) > 1 :] else tensors[source].shape
+    ports = [(name, tensors[name].port) for name in main.outputs]
+    return TfliteListing(
+        main.operators, constants, source, shape, tensors[source].port, ports, tensors, loops
+    )
 
 
 def _within(index: int, count: int) -> int:

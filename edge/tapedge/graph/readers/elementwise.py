@@ -1,6 +1,6 @@
 """The operators that both formats have and that work value by value, in real values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf, prod
 from typing import Literal
@@ -141,17 +141,29 @@ class Elementwise(Layout):
         return self.affine(a, high=constant(b)) if upper else self.affine(a, low=constant(b))
 
     def _extreme(self, upper: bool, a: View, b: View) -> Value:
-        """The larger tensor plus what it lacks, so that it stays exact wherever it wins."""
+        """The bound plus the excess over it, which also lifts the log of 0 to a floor."""
         if a.tensor.size < b.tensor.size:
             a, b = b, a
-        gap = computed(self.arithmetic("subtract", b, a))
-        return self.arithmetic("add", a, self.clip(gap, high=0) if upper else self.clip(gap, low=0))
+        gap = computed(self.arithmetic("subtract", a, b))
+        return self.arithmetic("add", b, self.clip(gap, high=0) if upper else self.clip(gap, low=0))
 
     def folded(self, function: Callable[..., Array], *values: Value | None) -> Array:
         """An elementwise function of constants."""
         arrays = [constant(value) for value in values]
         self.draft.spend(8 * prod(np.broadcast_shapes(*(array.shape for array in arrays))))
         return np.asarray(function(*arrays))
+
+    def spread(self, x: Value, shape: Sequence[int]) -> Value:
+        """Broadcast against an array of `shape`."""
+        if isinstance(x, View):
+            return self.broadcast(x, np.broadcast_shapes(x.shape, tuple(shape)))
+        return self.folded(lambda a, b: np.broadcast_arrays(a, b)[0], x, np.broadcast_to(False, shape))
+
+    def softplus(self, x: Value) -> Value:
+        """In the form that cannot overflow."""
+        tail = self.function(self.affine(computed(self.function(x, "abs")), -1.0), "exp")
+        rest = self.function(self.affine(computed(tail), shift=1.0), "log")
+        return self.arithmetic("add", self.clip(computed(x), low=0), rest)
 
     def _combined(self, op: form.Add | form.Mul, a: View, b: View) -> View:
         if a.tensor.size < b.tensor.size:

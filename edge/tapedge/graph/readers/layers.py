@@ -156,6 +156,9 @@ class Layers(Elementwise):
         shape = kept if keep else tuple(size for axis, size in enumerate(kept) if axis not in reduced)
         if (count := x.size_of(reduced)) == 1:
             return replace(x, shape=shape)
+        if count == 2 and kind == "sum":  # Such as the two parts of a complex number.
+            axis = max(reduced, key=x.shape.__getitem__)
+            return replace(computed(self.arithmetic("add", *self.split(x, axis, [1, 1]))), shape=shape)
         order = x.order
         places = [at for at, axis in enumerate(order) if axis in reduced and x.shape[axis] > 1]
         outer, inner = x.size_of(order[: places[0]]), x.size_of(order[places[-1] + 1 :])

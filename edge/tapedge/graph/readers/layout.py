@@ -6,7 +6,7 @@ order, so the reshapes that converters put round every convolution cost nothing.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Literal
 
@@ -18,6 +18,9 @@ from tapedge.graph import form
 from tapedge.graph.draft import Draft
 from tapedge.graph.form import Op, Quant, Tensor
 from tapedge.graph.readers.values import Dims, Stepped, Value, View, computed, constant, merged, resized
+
+_VALUES_A_PART = 256
+"""What each input of a concatenation counts as, towards the limit on constants."""
 
 
 def _ghost(shape: Sequence[int]) -> Array:
@@ -130,8 +133,29 @@ class Layout:
             raise UnsupportedError("it joins integers of different scales")
         widest = max((x for x in parts if isinstance(x, View)), key=lambda x: x.shape[axis])
         order, cut, inner = self._along(widest, axis)
-        joined = self.add(form.Concat(int(inner > 0)), [self.arranged(x, order, cut) for x in views])
+        tensors = [self.arranged(x, order, cut) for x in views]
+        if inner:  # A loop appends to what it has joined so far, which need not be copied at each step.
+            tensors = [part for x in tensors for part in self._parts(x, 1)]
+        joined = self._join(tensors, int(inner > 0))
         return View.laid(joined, resized(widest.shape, axis, sum(x.shape[axis] for x in views)), order)
+
+    def _join(self, parts: list[Tensor], axis: int) -> Tensor:
+        self.draft.spend(_VALUES_A_PART * len(parts))
+        return self.add(form.Concat(axis), parts) if len(parts) > 1 else parts[0]
+
+    def _parts(self, tensor: Tensor, axis: int) -> tuple[Tensor, ...]:
+        """What it was joined from along that axis, or else itself."""
+        node = self.draft.nodes.get(tensor)
+        return node.inputs if node and node.op == form.Concat(axis) else (tensor,)
+
+    def _cut(self, tensor: Tensor, axis: int, kept: range) -> Tensor:
+        """Where the cut follows the seams of a concatenation, it takes the parts themselves."""
+        parts = self._parts(tensor, axis)
+        seams = list(accumulate((part.shape[axis] for part in parts), initial=0))
+        if kept.step == 1 and kept.start in seams and kept.stop in seams:
+            return self._join(list(parts[seams.index(kept.start) : seams.index(kept.stop)]), axis)
+        ranges = (range(tensor.channels), kept) if axis else (kept, range(tensor.length))
+        return self.add(form.Slice(*ranges), [tensor])
 
     def _as_view(self, x: Value) -> View:
         """A constant is made from padding, so that it does not depend on the input's values."""
@@ -157,12 +181,12 @@ class Layout:
             kept = range(kept[0], kept[0] + 1)
         if kept.step < 0 or (kept.step > 1 and inner > 1):
             return self._take(x, axis, np.arange(kept.start, kept.stop, kept.step))
-        tensor = self.arranged(x, order, cut)
-        if inner:
-            op = form.Slice(range(tensor.channels), range(kept[0] * inner, (kept[-1] + 1) * inner, kept.step))
-        else:
-            op = form.Slice(kept, range(tensor.length))
-        return View.laid(self.add(op, [tensor]), resized(x.shape, axis, len(kept)), order)
+        spread = range(kept[0] * (inner or 1), (kept[-1] + 1) * (inner or 1), kept.step)
+        return View.laid(
+            self._cut(self.arranged(x, order, cut), int(inner > 0), spread),
+            resized(x.shape, axis, len(kept)),
+            order,
+        )
 
     def split(self, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
         """A size of -1 takes what the others leave."""
@@ -189,6 +213,19 @@ class Layout:
         spread = (indices[:, None] * inner + np.arange(inner)).ravel() if inner else indices
         taken = self.add(form.Take(spread, int(inner > 0)), [self.arranged(x, order, cut)])
         return View.laid(taken, resized(x.shape, axis, len(indices)), order)
+
+    def tile(self, x: Value, counts: Sequence[int]) -> Value:
+        for axis, (size, count) in enumerate(zip(x.shape, counts, strict=True)):
+            if count != 1:
+                self.draft.spend(8 * size * abs(count))
+                x = self.gather(x, axis, np.arange(size * count) % size)
+        return x
+
+    def count(self, start: Value, stop: Value, step: Value) -> Array:
+        """As `range`."""
+        first, last, by = (constant(part).item() for part in (start, stop, step))
+        self.draft.spend(8 * abs(int((last - first) / by)))
+        return np.arange(first, last, by, constant(start).dtype)
 
     def broadcast(self, x: View, shape: Dims) -> View:
         """With as many axes as `shape`, and those of one repeated to fit it."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.form import Curve, FunctionKind
 from tapedge.graph.formats.listing import Operator
@@ -157,6 +156,16 @@ class OnnxReader(Translator):
                 return net.affine(computed(x), options.get("alpha", 0.2), options.get("beta", 0.5), 0, 1)
             case "Elu":
                 return net.curve(computed(x), Curve("elu", options.get("alpha", 1.0)))
+            case "Selu":
+                below = net.curve(x, Curve("elu", options.get("alpha", 1.6732632)))
+                return net.affine(computed(below), options.get("gamma", 1.050701))
+            case "Softplus":
+                return net.softplus(x)
+            case "Mish":
+                return net.arithmetic("multiply", x, net.curve(net.softplus(x), Curve("tanh")))
+            case "ai.onnx.ml.Scaler":
+                centred = net.affine(computed(x), shift=-np.array(options.get("offset", 0.0)))
+                return net.affine(centred, np.array(options.get("scale", 1.0)))
             case "Gelu":
                 rough = options.get("approximate") == "tanh"
                 return net.curve(computed(x), Curve("gelu_tanh" if rough else "gelu"))
@@ -215,25 +224,18 @@ class OnnxReader(Translator):
             case "Shape":
                 return np.array(x.shape[options.get("start") : options.get("end")], np.int64)
             case "ConstantOfShape":
-                return self._spread(options.get("value", np.zeros(1, np.float32)).reshape(()), integers(x))
-            case "Expand" if isinstance(x, View):
-                return net.broadcast(x, np.broadcast_shapes(x.shape, tuple(integers(second))))
-            case "Range":
-                start, stop, step = (constant(part).item() for part in inputs)
-                net.draft.spend(8 * abs(int((stop - start) / step)))
-                return np.arange(start, stop, step, constant(x).dtype)
+                return net.spread(options.get("value", np.zeros(1, np.float32)).reshape(()), integers(x))
             case "Expand":
-                return self._spread(constant(x), integers(second))
+                return net.spread(x, integers(second))
+            case "Tile":
+                return net.tile(x, integers(second))
+            case "Range":
+                return net.count(x, second, third)
             case "ReduceProd" if len(x.shape) == 1 and second is None:
                 return np.asarray(constant(x).prod(keepdims=bool(options.get("keepdims", 1))))
             case _ if kind in _OF_CONSTANTS:
                 return net.folded(_OF_CONSTANTS[kind], *inputs)  # type: ignore[arg-type]
         raise UnsupportedError("it is not among the operators that are compiled")
-
-    def _spread(self, values: Array, shape: list[int]) -> Array:
-        return self.net.folded(
-            lambda a, b: np.broadcast_arrays(a, b)[0], values, np.broadcast_to(False, shape)
-        )
 
     def _split(self, inputs: Sequence[Any], options: Options, count: int) -> list[Value]:
         x, given = first(2, inputs)

@@ -12,6 +12,7 @@ from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.form import Curve, FunctionKind, Quant
 from tapedge.graph.formats.listing import Operator
 from tapedge.graph.formats.tflite import parse
+from tapedge.graph.readers import tflite_sequences
 from tapedge.graph.readers.elementwise import Arithmetic, quant_of
 from tapedge.graph.readers.layers import Reduction, Sliding
 from tapedge.graph.readers.translate import Translator, first
@@ -30,12 +31,17 @@ _CURVES = {
 _ARITHMETIC: dict[str, Arithmetic] = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
 _REDUCTIONS: dict[str, Reduction] = {"REDUCE_MIN": "min", "MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}
 _FUNCTIONS: dict[str, FunctionKind] = {"EXP": "exp", "LOG": "log", "RSQRT": "rsqrt", "SQRT": "sqrt"}
-_SHAPE_ARITHMETIC = {"FLOOR_DIV": np.floor_divide, "FLOOR_MOD": np.mod}
+_OF_CONSTANTS = {
+    "FLOOR_DIV": np.floor_divide,
+    "FLOOR_MOD": np.mod,
+    "LESS": np.less,
+    "LOGICAL_AND": np.logical_and,
+}
 _RESHAPES = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
 _SAME_SCALE = {
     *(*_RESHAPES, "TRANSPOSE", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "GATHER", "SPLIT", "SPLIT_V"),
     *("MAX_POOL_2D", "AVERAGE_POOL_2D", "MAXIMUM", "MINIMUM", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"),
-    *("MIRROR_PAD", "REVERSE_V2", "UNPACK"),
+    *("MIRROR_PAD", "REVERSE_V2", "UNPACK", "TILE", "BROADCAST_TO"),
 }
 """The int8 spec gives these one scale for input and output; LiteRT's kernels ignore a difference."""
 
@@ -44,13 +50,19 @@ class TfliteReader(Translator):
     def __init__(self, content: bytes) -> None:
         listing = parse(content)
         super().__init__(listing, channels_last=True)
-        self.tensors = listing.tensors
+        self.tensors, self.loops = listing.tensors, listing.loops
         self.floors: dict[str, list[tuple[int, int]]] = {}
         """Padding with the lowest value, left for the max pools that read it to apply."""
         self.imaginary: dict[str, Value] = {}
         """The imaginary part of each complex tensor, whose value is its real part."""
-        others = [operator.inputs for operator in listing.operators if operator.kind != "MAX_POOL_2D"]
-        self.not_only_pooled = set(dict(listing.outputs)).union(*others)
+        every = listing.operators + [operator for loop in self.loops.values() for operator in loop.operators]
+        others = [operator.inputs for operator in every if operator.kind != "MAX_POOL_2D"]
+        self.not_only_pooled = set(dict(listing.outputs)).union(
+            *others, *(x.outputs for x in self.loops.values())
+        )
+        for operator in listing.operators:
+            if operator.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM":  # Each tap starts from a state of zeros.
+                self.values.update(dict.fromkeys(operator.inputs[tflite_sequences.STATES], np.zeros(1)))
         if self.net.input.tensor.quant:
             self.values[listing.input_name] = self.net.dequantise(self.net.input)
 
@@ -64,6 +76,11 @@ class TfliteReader(Translator):
     def translate(self, operator: Operator, inputs: Sequence[Value | None]) -> Sequence[Value]:
         if operator.kind == "RFFT2D" or any(name in self.imaginary for name in operator.inputs):
             return self._complex(operator, inputs)
+        if operator.kind == "WHILE":
+            return self._loop(operator, inputs)
+        if operator.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            y = tflite_sequences.lstm(self.net, inputs, operator.options)
+            return [self._rounded(operator.outputs[0], y)]
         result = self._compute(operator, inputs)
         outputs = result if isinstance(result, list) else [result]
         if operator.options.get("fusedActivationFunction") and not isinstance(result, View):
@@ -72,6 +89,21 @@ class TfliteReader(Translator):
             self._finished(operator, name, y) if isinstance(y, View) else y
             for name, y in zip(operator.outputs, outputs, strict=True)
         ]
+
+    def _loop(self, operator: Operator, state: Sequence[Any]) -> Sequence[Value]:
+        """Step by step, as long as constants decide when it ends. Keras writes its recurrent layers so."""
+
+        def call(role: str) -> list[Value]:
+            subgraph = self.loops[operator.options[role]]
+            self.values.update(zip(subgraph.inputs, state, strict=True))
+            self.walk(subgraph.operators)
+            if self.imaginary.keys() & subgraph.outputs:
+                raise UnsupportedError("it carries complex values")
+            return [self.value(name) for name in subgraph.outputs]
+
+        while constant(call("condSubgraphIndex")[0]).item():
+            state = call("bodySubgraphIndex")
+        return state
 
     def _complex(self, operator: Operator, inputs: Sequence[Any]) -> list[Value]:
         net, kind, (x, *others), (name,) = self.net, operator.kind, inputs, operator.outputs
@@ -84,21 +116,26 @@ class TfliteReader(Translator):
         imaginary = self.imaginary[operator.inputs[0]]
         if kind == "COMPLEX_ABS":
             return [net.function(net.arithmetic("add", net.square(x), net.square(imaginary)), "sqrt")]
+        if kind == "SHAPE":
+            return [np.array(x.shape, np.int32)]
         if kind in ("REAL", "IMAG"):
             return [x if kind == "REAL" else imaginary]
         if kind not in (*_RESHAPES, "TRANSPOSE", "SLICE", "STRIDED_SLICE"):
             raise UnsupportedError("it works on complex values")
-        moved = [computed(self._move(operator, [part, *others])) for part in (x, imaginary)]  # type: ignore[arg-type]
-        self.imaginary[name] = moved[1]
-        return [moved[0]]
+        moved: list[Any] = [self._move(operator, [part, *others]) for part in (x, imaginary)]
+        self.imaginary[name] = moved.pop()
+        return moved
 
     def _finished(self, operator: Operator, name: str, y: View) -> View:
         y = self.net.clip(y, *_FUSED_BOUNDS[_index(operator.options.get("fusedActivationFunction", 0))])
-        quant = self._quant(name)
         if operator.kind in _SAME_SCALE:
             sources = [x for x in operator.inputs if isinstance(self.values.get(x), View)]
-            if any(self._quant(source) != quant for source in sources):
+            if any(self._quant(source) != self._quant(name) for source in sources):
                 raise UnsupportedError("its input and its output differ in scale")
+        return self._rounded(name, y)
+
+    def _rounded(self, name: str, y: View) -> View:
+        quant = self._quant(name)
         return self.net.dequantise(self.net.quantise(y, quant)) if quant else y
 
     def _quant(self, name: str) -> Quant | None:
@@ -222,14 +259,24 @@ class TfliteReader(Translator):
                 return self._dealt(
                     computed(x), integers(second), constant(third), kind == "SPACE_TO_BATCH_ND"
                 )
+            case "TILE":
+                return net.tile(x, integers(second))
+            case "BROADCAST_TO":
+                return net.spread(x, integers(second))
+            case "FILL":
+                return net.spread(constant(second), integers(x))
+            case "ZEROS_LIKE":
+                return net.spread(np.zeros((), self.tensors[operator.outputs[0]].dtype), x.shape)
+            case "RANGE":
+                return net.count(x, second, third)
             case "SHAPE":
                 return np.array(x.shape, np.int32)
             case "REDUCE_PROD":
                 return np.asarray(constant(x).prod(tuple(integers(second)), keepdims=options["keepDims"]))
             case "CAST":
                 return constant(x).astype(self.tensors[operator.outputs[0]].dtype)
-            case _ if kind in _SHAPE_ARITHMETIC:
-                return net.folded(_SHAPE_ARITHMETIC[kind], x, second)
+            case _ if kind in _OF_CONSTANTS:
+                return net.folded(_OF_CONSTANTS[kind], x, second)
         raise UnsupportedError("it is not among the operators that are compiled")
 
     def _bias(self, operator: Operator) -> Value | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.form import Graph
-from tapedge.graph.formats.listing import Listing, Operator
+from tapedge.graph.formats.listing import MAX_OPERATORS, Listing, Operator
 from tapedge.graph.readers.elementwise import quant_of
 from tapedge.graph.readers.layers import Layers
 from tapedge.graph.readers.values import Value, computed
@@ -26,6 +26,7 @@ class Translator(ABC):
         self.listing = listing
         self.net = Layers(listing.input_shape, quant, channels_last)
         self.values: dict[str, Value] = {listing.input_name: self.net.input}
+        self._walked = 0
 
     @abstractmethod
     def translate(self, operator: Operator, inputs: Sequence[Value | None]) -> Sequence[Value]:
@@ -42,21 +43,27 @@ class Translator(ABC):
     def graph(self) -> Graph:
         output, _ = self.listing.outputs[self.listing.scores_index()]
         with np.errstate(all="ignore"):
-            for number, operator in enumerate(self.listing.leading_to(output)):
-                self.net.name = f"{operator.kind.lower()}_{number}"
-                where = f"operator {number}, {operator.kind}"
-                try:
-                    inputs = [self._value(name) if name else None for name in operator.inputs]
-                    outputs = self.translate(operator, inputs)
-                    self.values.update(zip(operator.outputs, outputs, strict=False))
-                except ModelError as error:
-                    raise type(error)(f"{where}: {error}") from error
-                except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-                    # Whether it is damaged or only unusual is for the file's own runtime to say.
-                    raise UnsupportedError(f"{where}: its inputs or options are not understood") from error
-            return self.net.finished(computed(self._value(output)))
+            self.walk(self.listing.leading_to(output))
+            return self.net.finished(computed(self.value(output)))
 
-    def _value(self, name: str) -> Value:
+    def walk(self, operators: Sequence[Operator]) -> None:
+        self._walked += len(operators) or 1
+        if self._walked > MAX_OPERATORS:
+            raise UnsupportedError(f"its loops run more than {MAX_OPERATORS:,} operators")
+        for number, operator in enumerate(operators):
+            self.net.name = f"{operator.kind.lower()}_{number}"
+            where = f"operator {number}, {operator.kind}"
+            try:
+                inputs = [self.value(name) if name else None for name in operator.inputs]
+                outputs = self.translate(operator, inputs)
+                self.values.update(zip(operator.outputs, outputs, strict=False))
+            except ModelError as error:
+                raise type(error)(f"{where}: {error}") from error
+            except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+                # Whether it is damaged or only unusual is for the file's own runtime to say.
+                raise UnsupportedError(f"{where}: its inputs or options are not understood") from error
+
+    def value(self, name: str) -> Value:
         if name not in self.values:
             self.values[name] = self.stored(name)
         return self.values[name]

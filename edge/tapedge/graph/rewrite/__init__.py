@@ -18,6 +18,7 @@ from tapedge.graph.form import (
     AveragePool,
     Concat,
     Conv,
+    Function,
     Graph,
     MaxPool,
     Mul,
@@ -47,6 +48,7 @@ LOWERING = (
     (Affine, affines.merge_affines_across_float),
     (Affine, affines.affine_into_float_layer),
     (Affine, affines.affine_before_move),
+    (Function, moves.function_before_reshape),
     (Affine, moves.quantise_before_move),
     (KEEPS_QUANT, moves.dequantise_after_move),
 )
@@ -72,7 +74,7 @@ def rewrite(graph: Graph) -> Graph:
 def finish(draft: Draft) -> Graph:
     draft.drop_unread(list(draft.nodes))
     with np.errstate(all="ignore"):
-        _sweep(draft, [((Add, AveragePool), spectra.squares_as_spectrum)])
+        _sweep(draft, [(Add, spectra.squares_as_spectrum)])
         _sweep(draft, [(Spectrum, spectra.frames_into_spectrum)])
         _sweep(draft, [(spectra.FourierPart, spectra.part_as_conv)])
         for rules in (LOWERING, FUSING, REORDERING):

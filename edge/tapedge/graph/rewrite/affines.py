@@ -17,6 +17,7 @@ from tapedge.graph.form import (
     Node,
     Reshape,
     Softmax,
+    Spectrum,
     Tensor,
     Transpose,
 )
@@ -75,7 +76,7 @@ def affine_before_move(draft: Draft, node: Node) -> Tensor | None:
     made, parts = draft.nodes.get(inputs[0]), (op.scale, op.shift, op.low, op.high)
     if (
         not made
-        or not isinstance(made.op, Affine | Conv)
+        or not isinstance(made.op, Affine | Conv | Spectrum)
         or any(x.quant for x in (made.output, *made.inputs))
     ):
         return None

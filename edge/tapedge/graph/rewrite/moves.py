@@ -65,6 +65,14 @@ def merge_moves(draft: Draft, node: Node) -> Tensor | None:
     return inputs[0] if isinstance(before, Transpose) else draft.in_place_of(node, node.op, inputs)
 
 
+def function_before_reshape(draft: Draft, node: Node) -> Tensor | None:
+    """The reshapes on both sides of it can then meet."""
+    move, inputs = draft.before(node)
+    if not isinstance(move, Reshape):
+        return None
+    return draft.in_place_of(node, move, [draft.add(node.op, inputs, node.output.name)])
+
+
 def dequantise_after_move(draft: Draft, node: Node) -> Tensor | None:
     """Moving int8 values is cheaper, and brings the dequantise up to the layer that can absorb it."""
     sources = draft.int8_sources(node.inputs)

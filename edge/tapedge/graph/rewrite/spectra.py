@@ -110,20 +110,11 @@ def _cuts(draft: Draft, tensor: Tensor, source: Tensor) -> bool:
 
 
 def squares_as_spectrum(draft: Draft, node: Node) -> Tensor | None:
-    """The sum or the mean of the squares of the real and the imaginary part of each bin."""
-    op, x, every = node.op, node.inputs[0], np.arange(min(node.inputs[0].size, MOST_VALUES + 1))
-    if x.quant or x.size > MOST_VALUES or not _follows_square(draft, x):
+    """The sum of the squares of the real and the imaginary part of each bin."""
+    x, other = node.inputs
+    if node.op != form.Add() or x.quant or x.shape != other.shape or not _follows_square(draft, x):
         return None
-    if op == form.Add() and x.shape == node.inputs[1].shape:
-        terms, share = [(y, every) for y in node.inputs], 1.0
-    elif isinstance(op, form.AveragePool) and op.window.taps == 2 and not op.window.padded:
-        terms, share = (
-            [(x, tap) for tap in windows(every.reshape(1, *x.shape), op.window, 0).reshape(-1, 2).T],
-            0.5,
-        )
-    else:
-        return None
-    a, b = ([*_origins(draft, *term)][-1] for term in terms)
+    a, b = ([*_origins(draft, term, np.arange(x.size))][-1] for term in node.inputs)
     gain, frames = a.gains[0], a.tensor.length
     alike = (
         a.squared and b.squared and 0 < gain < 1e30 and (a.gains == gain).all() and (b.gains == gain).all()
@@ -142,13 +133,15 @@ def squares_as_spectrum(draft: Draft, node: Node) -> Tensor | None:
     if not power:
         return None
     name = node.output.name
-    power = draft.add(form.Affine.of(power.channels, gain * share), [power], name)
+    power = draft.add(form.Affine.of(power.channels, gain), [power], name)
     power = draft.add(form.Transpose(), [power], name) if transposed else power
     return draft.in_place_of(node, form.Reshape(*node.output.shape), [power])
 
 
 def _follows_square(draft: Draft, tensor: Tensor) -> bool:
     """A quick look, which spares the sums of ordinary networks the tracing."""
+    if tensor.size > MOST_VALUES:
+        return False
     for _ in range(MOST_STEPS):
         if (node := draft.nodes.get(tensor)) is None or not isinstance(node.op, (*_MOVES, form.Affine)):
             break
