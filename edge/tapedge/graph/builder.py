@@ -86,14 +86,14 @@ class Expression:
         return self * (1 / other if isinstance(other, Expression) else 1 / np.asarray(other, np.float64))
 
     def __rtruediv__(self, other: ArrayLike) -> "Expression":
-        return self.then(form.Function("reciprocal")) * other
+        return self.then(form.Function("reciprocal")).affine(other)
 
     def __abs__(self) -> "Expression":
         return self.then(form.Function("abs"))
 
     def __matmul__(self, matrix: ArrayLike) -> "Expression":
         """Times a constant (length, outputs)."""
-        return (np.transpose(matrix) @ self.T).T
+        return self.T.__rmatmul__(np.transpose(matrix)).T
 
     def __rmatmul__(self, matrix: ArrayLike) -> "Expression":
         """A constant (outputs, channels) times this."""
@@ -206,7 +206,7 @@ class Expression:
 
     def mean(self, axis: int | None = None) -> "Expression":
         if axis == 0 and self.shape[1] > 1:
-            return np.full(self.shape[0], 1 / self.shape[0]) @ self
+            return self.conv(np.full((1, self.shape[0], 1), 1 / self.shape[0]))
         return self._reduced(form.AveragePool, axis)
 
     def sum(self, axis: int | None = None) -> "Expression":

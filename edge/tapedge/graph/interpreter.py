@@ -117,7 +117,8 @@ def windows(x: Array, window: Window, fill: float) -> Array:
     spans = sliding_window_view(grid, (*grid.shape[:2], *(axis.span for axis in axes)))[0, 0]
     steps = [axis.stride for axis in axes] + [1, 1] + [axis.dilation for axis in axes]
     taps = spans[tuple(slice(None, None, step) for step in steps)]
-    return np.moveaxis(taps, (len(axes), len(axes) + 1), (0, 1)).reshape(*x.shape[:2], -1, window.taps)
+    moved = np.moveaxis(taps, (len(axes), len(axes) + 1), (0, 1))
+    return np.asarray(moved).reshape(*x.shape[:2], -1, window.taps)
 
 
 def _pool(combine: np.ufunc, taps: Array) -> Array:

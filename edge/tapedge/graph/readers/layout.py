@@ -45,7 +45,8 @@ class Layout:
         size, axis = prod(shape), _likely_channels(shape, channels_last)
         channels = shape[axis] if axis >= 0 else 1
         last = channels > 1 and prod(shape[:axis]) > 1
-        self.draft = Draft(Tensor(self.name, *(channels, size // channels)[:: -1 if last else 1]))
+        rows = size // channels if last else channels
+        self.draft = Draft(Tensor(self.name, rows, size // rows))
         x = View.laid(self.draft.input, shape)
         if last:
             order = [axis, *(other for other in range(len(shape)) if other != axis)]
@@ -225,7 +226,7 @@ class Layout:
         """As `range`."""
         first, last, by = (constant(part).item() for part in (start, stop, step))
         self.draft.spend(8 * abs(int((last - first) / by)))
-        return np.arange(first, last, by, constant(start).dtype)
+        return np.arange(first, last, by, dtype=constant(start).dtype)
 
     def broadcast(self, x: View, shape: Dims) -> View:
         """With as many axes as `shape`, and those of one repeated to fit it."""

@@ -144,6 +144,9 @@ class OnnxReader(Translator):
         match kind:
             case "Relu":
                 return net.clip(computed(x), low=0)
+            case "Clip" if not isinstance(x, View) and not options:
+                x = x if second is None else net.bound(False, x, second)
+                return constant(x if third is None else net.bound(True, x, third))
             case "Clip":
                 low = options.get("min", -inf) if second is None else constant(second).item()
                 high = options.get("max", inf) if third is None else constant(third).item()

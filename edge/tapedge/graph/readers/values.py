@@ -32,7 +32,7 @@ class View:
 
     def runs_by_axis(self) -> list[list[Run]] | None:
         """None if a reshape has cut a run unevenly."""
-        left, found = list(self.runs), []
+        left, found = list(self.runs), list[list[Run]]()
         for size in self.shape:
             found.append([])
             while size > 1:

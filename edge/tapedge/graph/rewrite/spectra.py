@@ -96,7 +96,7 @@ def frames_into_spectrum(draft: Draft, node: Node) -> Tensor | None:
         signal = draft.add(form.Reshape(1, at.tensor.size), [at.tensor], x.name)
         signal = draft.add(form.Slice(*kept), [signal], x.name)
         return draft.in_place_of(
-            node, replace(op, taper=np.float32(taper[: used[-1] + 1]), hop=hop), [signal]
+            node, replace(op, taper=taper[: used[-1] + 1].astype(np.float32), hop=hop), [signal]
         )
     return None
 
