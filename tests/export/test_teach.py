@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,11 @@ from support.recordings import RATE, knock, knocks, stream, write_table, write_w
 from tapedge import load_model
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import load_judge
-from tapedge.inspection.judging.verdict import Verdict
+from tapedge.inspection.judging.verdict import GREEN, Verdict
 from tapedge.taps.dataset import load_taps
-from tapedge.taps.tap import Tap
-from tapedge_calibration.folds import turns_of
-from tapedge_export import teach as teaching
-from tapedge_export.teach import load_pupil, teach
+from tapedge.taps.tap import scale_windows
+from tapedge_calibration import tap_model
+from tapedge_export.teach import load_base, teach
 
 BUNDLED = "densenet_int8.tflite"
 
@@ -37,26 +37,27 @@ def test_three_spots_a_class_teach_a_simulated_model_real_taps(cli, tmp_path, su
     out = tmp_path / f"job{suffix}"
     code, said, _ = cli("teach", BUNDLED, spots_in_files(tmp_path / "taps"), "--out", out)
     card = read_card(out)
-    assert code == 0 and "with whole spots left out in 3 folds" in said and "cannot tell" not in said
+    assert code == 0 and "left out in 3 folds" in said and "cannot tell" not in said
     assert (card.classes, card.simulated, card.measured.accuracy) == (("sound", "cracked"), False, 1)
     unseen = load_taps(spots_in_files(tmp_path / "unseen", seed=1), card.framing)
     found = verdicts(out, unseen)
-    assert (found[unseen.labels == "sound"] == Verdict.PASS).mean() > 0.5
-    assert Verdict.PASS not in found[unseen.labels == "cracked"]
+    assert (found[unseen.labels == "sound"] == Verdict.MATCH).mean() > 0.5
+    assert not set(GREEN) & set(found[unseen.labels == "cracked"])
 
 
-def test_the_networks_features_are_used_where_they_validate_better(tmp_path, monkeypatch):
-    spectral = teaching.spectral_sets
-    monkeypatch.setattr(teaching, "spectral_sets", lambda taps: spectral(knocks(len(taps), labels=["sound"])))
-    out = tmp_path / "job.tflite"
-    card = teach(load_pupil(Path(BUNDLED), out), knocks(20), out)
-    judge, unseen = load_judge(out), knocks(5, seed=1)
-    assert (card.head.features, judge.backend) == ("network", "native")
-    assert [judge.judge(tap).label for tap in unseen] == unseen.labels.tolist()
-    window = unseen.windows[0]
-    assert np.array_equal(
-        load_model(out, "litert").logits(window), load_model(BUNDLED, "litert").logits(window)
-    )
+@pytest.mark.parametrize(("suffix", "runtime"), [(".tflite", "litert"), (".onnx", "onnxruntime")])
+def test_a_stock_runtime_gives_the_taught_classes_from_the_networks_features(
+    tmp_path, monkeypatch, suffix, runtime
+):
+    monkeypatch.setattr(tap_model, "HEADS", tap_model.HEADS[4:5])
+    monkeypatch.setattr(tap_model, "NETWORK_HEADS", (replace(tap_model.NETWORK_HEADS[0], prior=1e3),))
+    out, unseen = tmp_path / f"job{suffix}", knocks(5, seed=1)
+    card = teach(load_base(Path(BUNDLED), out), knocks(20), out)
+    assert "KELM on network" in card.recipe["heads"] and card.scaling == read_card(Path(BUNDLED)).scaling
+    windows = scale_windows(unseen.windows, card.scaling, card.level)
+    ours, stock = (np.array([*map(load_model(out, name).logits, windows)]) for name in ("native", runtime))
+    assert ours.shape == (10, 2) and ours == pytest.approx(stock, abs=0.1)
+    assert stock.argmax(1).tolist() == unseen.targets(card.classes).tolist()
 
 
 def test_classes_that_sound_alike_are_said_to_and_decide_nothing(cli, tmp_path):
@@ -77,7 +78,7 @@ def test_files_of_one_tap_are_flagged_as_flattering(cli, tmp_path):
     _, said, _ = cli(
         "teach", BUNDLED, write_table(tmp_path / "taps", knocks(6)), "--out", tmp_path / "job.npz"
     )
-    assert "Each file counted as a spot" in said
+    assert "runs of neighbouring files" in said and "Expect less" in said
 
 
 def test_a_taught_kelm_can_be_taught_again(cli, tmp_path):
@@ -85,8 +86,8 @@ def test_a_taught_kelm_can_be_taught_again(cli, tmp_path):
     assert (
         cli("teach", BUNDLED, data, "--out", first)[0] == cli("teach", first, data, "--out", second)[0] == 0
     )
-    tap = Tap(knock(np.random.default_rng(0)))
-    assert load_judge(second).scores(tap) == pytest.approx(load_judge(first).scores(tap), abs=1e-4)
+    window = knock(np.random.default_rng(0))
+    assert load_model(second).logits(window) == pytest.approx(load_model(first).logits(window), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_taught_kelm_can_be_taught_again(cli, tmp_path):
     [
         (2, ("sound", "cracked"), "job.tflite", "3 spots or more of each class, but 'sound' has 2"),
         (3, ("a", "b"), "job.tflite", "--sound"),
-        (3, ("sound", "cracked"), "job.onnx", "must be a .tflite or .npz"),
+        (3, ("sound", "cracked"), "job.h5", ".tflite, .onnx or .npz"),
         (3, ("sound", "cracked"), "old.tflite", "another name"),
     ],
 )
@@ -126,11 +127,6 @@ def test_bad_labels_are_refused_before_any_tap(cli, tmp_path, labels):
     assert code == 1 and "Tap" not in error and not list(tmp_path.iterdir())
 
 
-def test_turns_count_each_classs_spots_in_the_order_tapped():
-    labels, spots = np.array([0, 0, 1, 0, 1, 1, 0]), np.array([9, 9, 4, 2, 4, 1, 5])
-    assert turns_of(labels, spots).tolist() == [0, 0, 0, 1, 0, 1, 2]
-
-
 @pytest.mark.parametrize("name", ["stock-int8.tflite", "stock-int8.onnx"])
 def test_a_stock_network_without_a_card_can_be_taught(cli, tmp_path, shared, name):
     data, out = spots_in_files(tmp_path / "taps"), tmp_path / name
@@ -145,4 +141,4 @@ def test_specimens_are_left_out_where_files_of_one_tap_name_them(cli, tmp_path):
     named = [f"{row},panel {(number + number // 9) % 3}" for number, row in enumerate(rows)]
     (tmp_path / "labels.csv").write_text("\n".join([f"{header},specimen", *named]))
     _, said, _ = cli("teach", BUNDLED, tmp_path / "labels.csv", "--out", tmp_path / "job.npz")
-    assert "with whole specimens left out in 3 folds" in said and "flatter" not in said
+    assert "with whole specimens left out in 3 folds" in said and "Expect less" not in said

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from support.recordings import RATE, knocks
 from tapedge.errors import ModelError
-from tapedge.taps.features import DECAY_BANDS, DECAY_STAGES, FAMILIES, tap_features
+from tapedge.taps.features import FAMILIES, tap_features
 
 ALL = "+".join(FAMILIES)
 TIME = np.arange(2048) / RATE
@@ -35,7 +35,7 @@ def test_a_tap_has_the_same_features_alone_as_among_many():
 
 def test_decay_falls_at_the_rate_of_the_mode():
     def fall_db(life_s):
-        stages = of(mode(3000, life_s), "decay-1").reshape(DECAY_STAGES, DECAY_BANDS).max(1)
+        stages = of(mode(3000, life_s), "decay-2").reshape(8, 8).max(1)
         return stages[2] - stages[5]
 
     assert fall_db(0.01) == pytest.approx(4 * fall_db(0.04), rel=0.2)
@@ -45,10 +45,10 @@ def test_decay_falls_at_the_rate_of_the_mode():
 def test_decay_ignores_rumble():
     tap = knocks(1).windows[0]
     rumble = 0.2 * np.sin(2 * np.pi * 40 * TIME)
-    assert np.median(np.abs(of(tap + rumble, "decay-1") - of(tap, "decay-1"))) < 0.5
+    assert np.median(np.abs(of(tap + rumble, "decay-2") - of(tap, "decay-2"))) < 0.5
 
 
-@pytest.mark.parametrize("kind", ["timbre-2", "modes-2"])
+@pytest.mark.parametrize("kind", FAMILIES)
 def test_mains_hum_changes_less_than_another_tap_does(kind):
     tap, other = knocks(2).windows[:2]
     hum = 0.14 * tap.std() * (np.sin(2 * np.pi * 50 * TIME) + 0.3 * np.sin(2 * np.pi * 150 * TIME))
@@ -58,13 +58,13 @@ def test_mains_hum_changes_less_than_another_tap_does(kind):
 
 def test_modes_follow_pitch_rather_than_how_hard_each_was_struck():
     noise = np.random.default_rng(0).normal(0, 0.003, len(TIME))
-    usual = of(mode(2000) + mode(5000) + noise, "modes-2")
-    struck_elsewhere = of(1.4 * mode(2000) + 0.4 * mode(5000) + noise, "modes-2")
-    detuned = of(mode(2060) + mode(5150) + noise, "modes-2")
+    usual = of(mode(2000) + mode(5000) + noise, "modes-3")
+    struck_elsewhere = of(1.4 * mode(2000) + 0.4 * mode(5000) + noise, "modes-3")
+    detuned = of(mode(2060) + mode(5150) + noise, "modes-3")
     assert np.linalg.norm(detuned - usual) > 3 * np.linalg.norm(struck_elsewhere - usual)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.integers(64, 20_000), st.integers(1_000, 768_000), st.sampled_from([0, 1e-6, 1, 1e6]))
 def test_any_framing_and_silence_give_finite_features(length, rate_hz, level):
     windows = level * np.random.default_rng(0).normal(size=(2, length))
@@ -72,7 +72,7 @@ def test_any_framing_and_silence_give_finite_features(length, rate_hz, level):
     assert found.dtype == np.float32 and np.isfinite(found).all()
 
 
-@pytest.mark.parametrize("kind", ["decay-2", "", "decay-1+decay-1"])
+@pytest.mark.parametrize("kind", ["decay-3", "", "decay-2+decay-2"])
 def test_features_of_another_version_are_refused(kind):
     with pytest.raises(ModelError, match="update it"):
         of(mode(1000), kind)

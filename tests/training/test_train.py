@@ -4,6 +4,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ from support.recordings import knock, knocks, write_table
 from tapedge.errors import DataError
 from tapedge.graph.card_file import read_card
 from tapedge.taps.dataset import recordings_of
+from tapedge_training.job import resumable
 from tapedge_training.optimise import trainer
+from tapedge_training.optimise.resume import state_path
+from tapedge_training.train import command
 from tapedge_training.train import network as network_model
-from tapedge_training.train.network import Trial, cheapest_of_the_best
 
 QUICK = ("--arch", "ticnn", "--steps", 50, "--folds", 2)
 
@@ -81,44 +84,56 @@ def test_ctrl_c_keeps_the_work_and_the_same_command_finishes_it(cli, data, tmp_p
     assert not (tmp_path / "m.tflite.resume").exists()
 
 
-def test_an_npz_is_a_kelm_and_needs_no_pytorch(cli, data, unseen, tmp_path):
+def test_the_default_is_closed_form_and_needs_no_pytorch(cli, data, unseen, tmp_path):
     program = "import sys; sys.modules['torch'] = None; from tapedge.cli.main import main; main()"
-    subprocess.run([sys.executable, "-c", program, "train", data, "--out", tmp_path / "m.npz"], check=True)
-    assert "Stock runtimes" not in cli("info", tmp_path / "m.npz")[1]
-    assert_it_judges(cli, tmp_path / "m.npz", unseen)
-
-
-def test_auto_puts_a_better_kelm_in_the_networks_card(cli, data, unseen, tmp_path, monkeypatch):
-    monkeypatch.setattr(network_model, "predict", lambda _, examples: np.zeros((len(examples), 2)))
-    _, out, err = cli(
-        "train", data, "--out", tmp_path / "m.tflite", "--arch", "auto", "--steps", 2, "--folds", 2
-    )
-    assert "kelm 100.0%, ticnn at most" in out, err
-    for said in (out, cli("info", tmp_path / "m.tflite")[1]):
-        assert "do not run the head" in said
-        assert "The ticnn alone, which is all that a stock runtime runs, scored at most 7" in said
-    assert read_card(tmp_path / "m.tflite").head
+    subprocess.run([sys.executable, "-c", program, "train", data, "--out", tmp_path / "m.tflite"], check=True)
+    assert {file.name for file in tmp_path.iterdir()} == {"m.tflite", "m.training.png"}
+    assert read_card(tmp_path / "m.tflite").origin.startswith("closed form")
     assert_it_judges(cli, tmp_path / "m.tflite", unseen)
 
 
-@pytest.mark.parametrize(
-    ("errors", "chosen"),
-    [
-        ({"kelm": 0.1, "ticnn": 0.1, "densenet": 0.099}, "ticnn"),
-        ({"kelm": 0.1, "ticnn": 0.1, "densenet": 0.09}, "densenet"),
-        ({"kelm": 0.05, "ticnn": 0.1}, "kelm"),
-    ],
-)
-def test_auto_takes_the_cheaper_at_equal_accuracy(errors, chosen):
-    assert cheapest_of_the_best({name: Trial(None, error, []) for name, error in errors.items()}) == chosen
+def test_one_fold_and_a_miss_rate_reach_a_closed_form_card(cli, data, tmp_path):
+    code, _, err = cli("train", data, "--out", tmp_path / "m.npz", "--folds", 1, "--miss-rate", 0.2)
+    card = read_card(tmp_path / "m.npz")
+    assert code == 0 and card.miss_rate == 0.2, err
+    assert card.measured.count == 12 and card.measured.accuracy == 1
+
+
+@pytest.mark.parametrize(("network_is_right", "origin"), [(True, "ticnn"), (False, "closed form")])
+def test_with_enough_data_and_room_auto_takes_a_network_that_wins(
+    cli, tmp_path, monkeypatch, network_is_right, origin
+):
+    taps = knocks(20, labels=("cracked", "void"))  # They sound alike, so the closed form is left guessing.
+    taps = replace(taps, labels=np.where(taps.labels == "void", "sound", taps.labels))
+    monkeypatch.setattr(command, "NETWORK_TAPS", 30)
+    monkeypatch.setattr(command, "NETWORK_SPOTS", 30)
+    monkeypatch.setattr(network_model, "CHALLENGER", "ticnn")
+    monkeypatch.setattr(
+        network_model, "predict", lambda _, examples: np.eye(2)[examples.targets ^ (not network_is_right)]
+    )
+    options = "--out", tmp_path / "m.tflite", "--arch", "auto", "--steps", 2, "--folds", 2
+    _, out, err = cli("train", write_table(tmp_path / "taps", taps), *options)
+    assert f"ticnn {network_is_right:.1%}, closed form" in out, err
+    assert read_card(tmp_path / "m.tflite").origin.startswith(origin)
+    assert (tmp_path / "m.float.onnx").exists() == network_is_right
+
+
+def test_a_users_file_among_the_progress_or_in_the_pictures_place_is_kept(cli, data, tmp_path):
+    (notes := tmp_path / "m.onnx.resume/notes.txt").parent.mkdir()
+    notes.write_text("mine")
+    with resumable(tmp_path / "m.onnx") as folder:
+        state_path(folder, "a run").write_text("progress")
+    assert list(notes.parent.iterdir()) == [notes]
+    notes.rename(tmp_path / "m.training.png")
+    code, _, err = cli("train", data, "--out", tmp_path / "m.onnx")
+    assert code == 1 and "must be kept" in err and not (tmp_path / "m.onnx").exists()
 
 
 @pytest.mark.parametrize(
     ("name", "options", "complaint"),
     [
-        ("m.h5", (), ".tflite or .onnx"),
+        ("m.h5", (), ".tflite, .onnx or .npz"),
         ("m.npz", ("--arch", "densenet"), ".tflite or .onnx"),
-        ("m.tflite", ("--arch", "kelm"), ".npz or .onnx"),
         ("m.npz", ("--steps", 9), "for networks"),
         ("m.tflite", ("--arch", "rsae-kelm"), "for images"),
         ("m.tflite", ("--sound", "whole"), "'whole' is not among"),

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 import pywt
+from scipy.fft import dct
+from scipy.signal import spectrogram
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
 from tapedge.arrays import Array
+from tapedge.graph.spectral import band_weights
 
 TINY = 1e-30
 """Keeps the ratios of a silent signal finite."""
@@ -30,6 +33,19 @@ def wavelet_packet_statistics(windows: Array) -> Array:
     """(n, 232): the statistics of each of the 8 components of a three-level sym4 wavelet packet."""
     components = pywt.WaveletPacket(windows, "sym4", maxlevel=3, axis=-1).get_level(3, order="freq")
     return np.concatenate([statistics(component.data) for component in components], axis=-1)
+
+
+def mfccs(windows: Array, rate_hz: int) -> Array:
+    """(n, 40): the mean and the deviation over frames of 20 mel-frequency cepstral coefficients.
+
+    With an SVM, they are the usual baseline in papers on percussion. Each window is scaled to its peak.
+    """
+    frame = min(1024, windows.shape[1] // 4)
+    scaled = windows / (np.abs(windows).max(1, keepdims=True) + TINY)
+    power = spectrogram(scaled, window="hann", nperseg=frame, noverlap=frame // 2, detrend=False)[2]
+    mel = band_weights(power.shape[1], rate_hz, 40, (0, rate_hz / 2)) @ power
+    cepstra = dct(np.log(mel + 1e-8 * mel.max((1, 2), keepdims=True) + TINY), norm="ortho", axis=1)[:, :20]
+    return np.hstack([cepstra.mean(2), cepstra.std(2)])
 
 
 def _moments(values: Array) -> tuple[Array, Array, Array, Array]:
