@@ -10,27 +10,33 @@ from random import Random
 
 import numpy as np
 
-from tapedge.engine.compiler.build import build
+from tapedge.engine.compiler.build import build as compiled
 from tapedge.engine.compiler.target import host
-from tapedge.engine.kelm import Kelm
-from tapedge.engine.kelm_file import read_kelm
 from tapedge.engine.model import load_model
 from tapedge.engine.native import Program
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import interpreter
-from tapedge.graph.card import Card, Gate, Head, Thresholds
+from tapedge.graph.blend import Blend
+from tapedge.graph.builder import Expression, build
+from tapedge.graph.card import Card, Check, Probe, Thresholds
 from tapedge.graph.card_file import read_card, with_card
+from tapedge.graph.form import Graph
 from tapedge.graph.formats.npz import npz_bytes
+from tapedge.graph.kelm import Kelm
+from tapedge.graph.kelm_file import stored_graph
 from tapedge.graph.read import read_graph
+from tapedge.taps.features import features_of
 from tapedge.taps.table import read_table
+from tapedge.taps.tap import Framing
 from tapedge_bench.engine.guarded import guarded
 from tapedge_bench.fuzz import damage
+from tapedge_export.network import WRITERS
 from tapedge_training.authors.checkpoint import read_checkpoint
 from tapedge_training.authors.data import recordings
 
 MAX_COMPARED_VALUES = 1 << 20
 
-Check = Callable[[Path, bool], str]
+Trial = Callable[[Path, bool], str]
 """Reads a file, and goes on to the costly steps if told to. It says how far the file got."""
 
 
@@ -42,7 +48,7 @@ class Target:
     share: int
     seeds: list[bytes]
     damage: Callable[[bytes, Random], bytes]
-    check: Check
+    check: Trial
 
 
 def targets(models: Path) -> dict[str, Target]:
@@ -52,14 +58,19 @@ def targets(models: Path) -> dict[str, Target]:
     card = Card(
         classes=("sound", "void"),
         sound=("sound",),
-        head=Head(features="network", matrices=kelm.matrices()),
-        thresholds=Thresholds(pass_margin=1, defect_margin=0),
-        gate=Gate(mean=kelm.mean, whitening=kelm.projection),
+        framing=Framing(length=512),
+        recipe={"features": "decay-2"},
+        probes={"distance": Probe(features="bands", mean=kelm.mean, weights=kelm.projection)},
+        checks=(Check(output="distance", high=3, reason="it is unlike the training taps"),),
+        thresholds=Thresholds(green=(1, 0.5), red=0),
     )
+    features = features_of(Expression.input(1, card.framing.length), card.framing.rate_hz, "decay-2")
+    blend = Blend(rng.normal(size=(features.size, 2)), np.zeros(2), ((np.arange(3), kelm),))
+    archives = [npz_bytes(blend.matrices(), card.to_json()), npz_bytes(kelm.matrices(), b"")]
 
     def networks(suffix: str) -> list[bytes]:
         found = [path.read_bytes() for path in sorted(models.glob(f"*{suffix}"))]
-        return [*found, with_card(found[0], card)]
+        return [*found, with_card(WRITERS[suffix](build(blend.expression(features))), card)]
 
     table = "file,label,specimen,x_mm,y_mm\ncase.csv,sound,a,1.5,2\n./CASE.csv,void,b,,\n"
     tables = [table.encode(), f"Job 7\n\n{table}".replace(",", ";").replace("\n", "\r\n").encode("utf-16")]
@@ -67,7 +78,7 @@ def targets(models: Path) -> dict[str, Target]:
     return {
         "tflite": Target(".tflite", 22, networks(".tflite"), damage.flatbuffer, _network),
         "onnx": Target(".onnx", 22, networks(".onnx"), damage.protobuf, _network),
-        "npz": Target(".npz", 12, [npz_bytes(kelm.matrices(), card.to_json())], damage.zip_member, _kelm),
+        "npz": Target(".npz", 12, archives, damage.zip_member, _matrices),
         "card": Target(".json", 12, [card.to_json()], damage.json_value, _card),
         "pickle": Target(".pkl", 12, [pickle.dumps(taps, n) for n in (2, 4, 5)], damage.any_bytes, _pickle),
         "checkpoint": Target(".pkl", 8, [_saved_module()], damage.zip_member, _checkpoint),
@@ -97,10 +108,12 @@ def _network(path: Path, thoroughly: bool) -> str:
             return "crashed in its trial" if "crashes" in str(error) else "failed its trial"
         model.logits(np.ones(model.input_size))
         return "run by its runtime"
-    if not thoroughly:
-        return "read"
+    return _compile_and_run(graph) if thoroughly else "read"
+
+
+def _compile_and_run(graph: Graph) -> str:
     x = np.random.default_rng(0).standard_normal(graph.input.size, np.float32)
-    binary = build(graph, host())
+    binary = compiled(graph, host())
     answers = [Program(binary, partial(guarded, at_end=at_end)).run(x) for at_end in (True, False)]
     inner = graph.nodes[:-1]
     exact = (
@@ -111,11 +124,10 @@ def _network(path: Path, thoroughly: bool) -> str:
     return "compiled and run"
 
 
-def _kelm(path: Path, _: bool) -> str:
-    kelm = read_kelm(path)
-    kelm.scores(np.ones(kelm.feature_count))
+def _matrices(path: Path, thoroughly: bool) -> str:
     read_card(path)
-    return "read"
+    graph = stored_graph(path.read_bytes(), partial(read_graph, path))
+    return _compile_and_run(graph) if thoroughly else "read"
 
 
 def _card(path: Path, _: bool) -> str:
