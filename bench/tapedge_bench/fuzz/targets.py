@@ -23,7 +23,6 @@ from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.kelm import Kelm
-from tapedge.graph.kelm_file import stored_graph
 from tapedge.graph.read import read_graph
 from tapedge.taps.features import features_of
 from tapedge.taps.table import read_table
@@ -126,7 +125,7 @@ def _compile_and_run(graph: Graph) -> str:
 
 def _matrices(path: Path, thoroughly: bool) -> str:
     read_card(path)
-    graph = stored_graph(path.read_bytes(), partial(read_graph, path))
+    graph = read_graph(path)
     return _compile_and_run(graph) if thoroughly else "read"
 
 

@@ -1,4 +1,4 @@
-"""`load_model`: a TFLite or ONNX network behind one interface, whichever back end runs it."""
+"""`load_model`: a model file behind one interface, whichever back end runs it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,9 +8,11 @@ from math import prod
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
+
 from tapedge.arrays import Array, Floats
 from tapedge.engine import Backend
-from tapedge.errors import SettingsError, UnsupportedError
+from tapedge.errors import ModelError, SettingsError, UnsupportedError
 from tapedge.graph.head import up_to_features
 from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
 from tapedge.graph.read import read_graph
@@ -53,15 +55,20 @@ def load_model(path: str | Path, backend: str = "auto") -> Model:
     path = find_model(path)
     content = read_model_bytes(path)
     with naming(path):
-        reason = "it was asked for"
-        if backend in ("auto", "native"):
-            try:
-                return _native(path, content, "the compiler covers every operator")
-            except UnsupportedError as error:
-                if backend == "native":
-                    raise
-                backend, reason = OWN_RUNTIME[format_of(content)], f"native does not cover it: {error}"
-        return _stock(path, content, backend, reason)
+        reason = "the compiler covers every operator"
+        if backend not in ("auto", "native"):
+            if not _holds_matrices(content):
+                return _stock(path, content, backend, "it was asked for")
+            reason = f"it holds fixed matrices, which {backend} does not score"
+        try:
+            return _native(path, content, reason)
+        except UnsupportedError as error:
+            if backend == "native":
+                raise
+            reason = f"native does not cover it: {error}"
+        if _holds_matrices(content):
+            return _interpreted(path, content, reason)
+        return _stock(path, content, OWN_RUNTIME[format_of(content)], reason)
 
 
 def _native(path: Path, content: bytes, reason: str) -> Model:
@@ -72,9 +79,26 @@ def _native(path: Path, content: bytes, reason: str) -> Model:
     return Model(path, content, "native", reason, program.run, *sizes, program.ends_in_softmax)
 
 
-def _stock(path: Path, content: bytes, backend: str, reason: str) -> Model:
-    import numpy as np
+def _holds_matrices(content: bytes) -> bool:
+    from tapedge.graph.kelm_file import holds_matrices  # A warm native start does without it.
 
+    return holds_matrices(content)
+
+
+def _interpreted(path: Path, content: bytes, reason: str) -> Model:
+    from tapedge.graph.interpreter import run
+
+    graph = read_graph(content)
+
+    def logits(x: Array) -> Floats:
+        if np.size(x) != graph.input.size:
+            raise ModelError(f"The model takes {graph.input.size:,} values, and was given {np.size(x):,}.")
+        return run(graph, x).ravel()
+
+    return Model(path, content, "numpy", reason, logits, graph.input.size, graph.output.size, False)
+
+
+def _stock(path: Path, content: bytes, backend: str, reason: str) -> Model:
     from tapedge.engine.stock import OPENERS
     from tapedge.engine.trial import tried
 

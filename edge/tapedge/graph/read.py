@@ -1,4 +1,4 @@
-"""Reads a TFLite or ONNX file. Each format's library is imported only when a file needs it."""
+"""Reads a model file. Each format's library is imported only when a file needs it."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def read_listing(content: bytes) -> Listing:
 
 
 def read_graph(source: str | Path | bytes) -> Graph:
-    """The network in the graph form, rewritten to its simplest.
+    """The model in the graph form, rewritten to its simplest.
 
     Raises `UnsupportedError` for a model that the form does not cover and `ModelError` for a damaged one.
     Given bytes, the message is a clause for `modelfile.naming` to complete.
@@ -28,13 +28,21 @@ def read_graph(source: str | Path | bytes) -> Graph:
         content = read_model_bytes(source)
         with naming(source):
             return read_graph(content)
-    if _is_tflite(source):
+    from tapedge.graph.kelm_file import holds_matrices, stored_graph
+
+    if holds_matrices(source):
+        return stored_graph(source, lambda: _read_operators(source))
+    return _read_operators(source)
+
+
+def _read_operators(content: bytes) -> Graph:
+    if _is_tflite(content):
         from tapedge.graph.readers.tflite import TfliteReader
 
-        return TfliteReader(source).graph()
+        return TfliteReader(content).graph()
     from tapedge.graph.readers.onnx import OnnxReader
 
-    return OnnxReader(source).graph()
+    return OnnxReader(content).graph()
 
 
 def _is_tflite(content: bytes) -> bool:
