@@ -1,6 +1,6 @@
 """Streams a recording through the detector and a judge, in a process of its own, as a microphone would.
 
-It is run by its path, under this checkout or an older one, and so imports nothing of the benchmarks.
+It is run by its path, under this tapedge or an older one, and so imports nothing of the benchmarks.
 Each line of its input is `PACE COUNT`. It answers with the microseconds from the last block to the verdict
 of that many green taps.
 """

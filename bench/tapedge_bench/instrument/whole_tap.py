@@ -1,8 +1,8 @@
 """Times a green tap from its last block to its verdict: for the DenseNet, the fullest KELM and a reference.
 
-    python -m tapedge_bench.instrument.whole_tap --baseline OLDER_CHECKOUT
+    python -m tapedge_bench.instrument.whole_tap --baseline OLDER/.venv/bin/python
 
-Each checkout fits its own KELM and reference to the same simulated taps, and they take turns.
+Each version fits its own KELM and reference to the same simulated taps, and they take turns.
 """
 
 import json
@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Annotated
@@ -21,12 +21,12 @@ import numpy as np
 import typer
 
 from tapedge.rig.simulator import SAMPLE_RATE, SOUND
-from tapedge.rig.simulator_data import recordings
+from tapedge.rig.simulator_data import panels, recordings
 from tapedge.rig.simulator_demo import DemoPanel
 from tapedge.taps.collection import add_recordings
+from tapedge.taps.dataset import Recording
 
 JUDGES = {"DenseNet": "densenet_int8.tflite", "KELM": "kelm.npz", "Reference": "panel"}
-PACKAGES = ("edge", "calibration", "export", "training", "bench")
 STRIKES, STRIKE_SAMPLES = 20, 9984  # far enough apart for the KELM's long window
 TAPS_A_TURN = {"back-to-back": 50, "paced": 2}
 
@@ -44,27 +44,26 @@ class Worker:
 
 @dataclass(frozen=True)
 class Contestant:
-    """Its models are in `folder`. With no `checkout`, it is the tapedge that is installed."""
+    """Its models are in `folder`. `python` has a version of tapedge installed."""
 
     folder: Path
-    checkout: Path | None = None
+    python: Path = Path(sys.executable)
 
     @property
     def environment(self) -> dict[str, str]:
         own = {"XDG_DATA_HOME": str(self.folder), "OPENBLAS_NUM_THREADS": "1"}
-        if self.checkout:
-            own["PYTHONPATH"] = os.pathsep.join(str(self.checkout.resolve() / name) for name in PACKAGES)
-        return os.environ | own
+        return os.environ | own | ({} if self.python == Path(sys.executable) else {"PYTHONPATH": ""})
 
     def prepare(self) -> None:
         """With so few specimens, `train` takes every feature and the longest window that the taps fill."""
         if (self.folder / "stream.npy").exists():
             return
         panel = DemoPanel()
-        add_recordings(self.folder / "taps", recordings([panel.panel], per_class=20))
+        taps = recordings([panel.panel, *panels(2, ["gfrp"])], per_class=20)
+        add_recordings(self.folder / "taps", (_lengthened(tap, panel) for tap in taps))
         add_recordings(self.folder / "good", recordings([panel.panel], per_class=40, classes=[SOUND]))
         for command in ("train taps --out kelm.npz", "reference panel --input good"):
-            words = [sys.executable, "-m", "tapedge", *command.split()]
+            words = [str(self.python), "-m", "tapedge", *command.split()]
             subprocess.run(
                 words, cwd=self.folder, env=self.environment, check=True, stdout=subprocess.DEVNULL
             )
@@ -76,7 +75,7 @@ class Contestant:
 
     @contextmanager
     def worker(self, judge: str, under: Sequence[str] = ()) -> Iterator[Worker]:
-        command = [*under, sys.executable, "-P", str(Path(__file__).with_name("tap_worker.py")), judge]
+        command = [*under, str(self.python), "-P", str(Path(__file__).with_name("tap_worker.py")), judge]
         with subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -88,13 +87,20 @@ class Contestant:
             yield Worker(process)
 
 
+def _lengthened(tap: Recording, panel: DemoPanel) -> Recording:
+    assert tap.samples is not None
+    return replace(tap, samples=np.append(tap.samples, panel.ambient(STRIKE_SAMPLES)))
+
+
 def _medians_us(workers: Sequence[Worker], pace: str, turns: int) -> list[float]:
     rounds = [[worker.times_us(pace, TAPS_A_TURN[pace]) for worker in workers] for _ in range(turns)]
     return [median(time for turn in own for time in turn) for own in zip(*rounds, strict=True)]
 
 
 def main(
-    baseline: Annotated[Path | None, typer.Option(help="An older checkout to compare with.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="The Python of an older install, to compare with.")
+    ] = None,
     turns: int = 10,
     keep: Annotated[
         Path | None, typer.Option(help="A folder that keeps the models for the next run.")
@@ -103,10 +109,9 @@ def main(
     """Prints a Markdown table of medians. Paced, the blocks come at the speed of life."""
     with ExitStack() as stack:
         folder = (keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tapedge-")))).resolve()
-        contestants = [
-            Contestant(folder / "now"),
-            *[Contestant(folder / "baseline", baseline)] * bool(baseline),
-        ]
+        contestants = [Contestant(folder / "now")]
+        if baseline:
+            contestants.append(Contestant(folder / "baseline", baseline.absolute()))
         for contestant in contestants:
             contestant.prepare()
         heading = ["Judge", "Pace", "µs", *["Baseline, µs", "Faster by"] * bool(baseline)]
