@@ -16,6 +16,8 @@ from tapedge_calibration.quantise.sample import Sample
 
 HEADROOM = 0.05
 FORESEEN_TAPS = 2000
+WILDEST, TAIL_TRUST, MOST_GROWTH = 0.9, 0.55, 8.0
+"""Which quantile of the channels sets a layer's tail, the share of its log that counts, and the limit."""
 FIXED_SCALES = {"sigmoid": Quant(1 / 256, -128), "tanh": Quant(1 / 128, 0)}
 """TFLite rounds these curves so, whatever comes next. Where it costs under a bit, they keep that range."""
 
@@ -61,15 +63,23 @@ def measure_ranges(graph: Graph, part: Int8Part, sample: Sample) -> Ranges:
     usual = _observe(graph, part, sample.batches)
     louder = _observe(graph, part, sample.louder) if sample.louder else usual
     ranges = {x: _widened(x, usual, louder) for x in part.inputs}
+    seen = {x: _extremes(usual[x]) for x in part.inputs}
     for node in part.nodes:
-        if isinstance(node.op, _UNFORESEEABLE):
-            found = clipped(node, _widened(node.output, usual, louder))
+        if isinstance(node.op, _MEASURED):
+            wide = _widened(node.output, usual, louder)
+            if node.output not in part.outputs:  # Those share one range, which has room enough.
+                wide = _union(wide, _heavy_tailed(usual[node.output]))
+            seen[node.output] = clipped(node, _extremes(usual[node.output]))
         else:
-            found = _reachable(node, ranges)
+            seen[node.output] = _reachable(node, seen)
+        if isinstance(node.op, form.Conv) and node.op.weights.shape[1] == 1 < node.op.groups:
+            unseen = np.abs(ranges[node.inputs[0]] - seen[node.inputs[0]]).max(axis=0)
+            wide = _union(wide, _passed_on(node.op, unseen) + _extremes(usual[node.output]))
+        found = clipped(node, wide) if isinstance(node.op, _UNFORESEEABLE) else _reachable(node, ranges)
         if isinstance(node.op, form.Add | form.AveragePool):
-            found = np.clip(_widened(node.output, usual, louder), *found)
+            found = np.clip(wide, *found)
         elif isinstance(node.op, form.MaxPool):
-            found[0] = np.clip(_widened(node.output, usual, louder)[0], *found)
+            found[0] = np.clip(wide[0], *found)
         elif isinstance(node.op, form.Curve) and node.op.kind in FIXED_SCALES:
             whole = real_range(FIXED_SCALES[node.op.kind])
             if np.ptp(np.append(found, 0)) > np.ptp(whole) / 2:
@@ -111,13 +121,45 @@ def _widened(tensor: Tensor, usual: dict[Tensor, Array], louder: dict[Tensor, Ar
 
     Clipping costs a long tensor a few samples, but one of length 1 all it has, so that gets more room.
     """
-    lows, means, highs = usual[tensor].astype(np.float64)
-    middle = means.mean(axis=0)
-    top = np.sort([middle - lows, highs - middle], axis=1)[:, -max(len(means) // 10, 5) :]
-    tail = (top - top[:, :1]).mean(axis=1) * np.log10(FORESEEN_TAPS / len(means))
+    middle, top = _farthest(usual[tensor])
+    tail = (top - top[:, :1]).mean(axis=1) * np.log10(FORESEEN_TAPS / usual[tensor].shape[1])
     tail *= 1.5 if tensor.length == 1 else 1
-    low, high = middle + (top[:, -1] * (1 + HEADROOM) + tail) * [[-1], [1]]
-    return np.array([np.minimum(low, louder[tensor][0].min(0)), np.maximum(high, louder[tensor][2].max(0))])
+    return _union(middle + (top[:, -1] * (1 + HEADROOM) + tail) * [[-1], [1]], _extremes(louder[tensor]))
+
+
+def _heavy_tailed(figures: Array) -> Array:
+    """Each channel's range if its tail were a power law, as heavy as those of the layer's wildest channels.
+
+    A deep layer's channels answer to rare things, so one that has been quiet so far may yet be as wild.
+    """
+    middle, top = _farthest(figures)
+    ratios = np.quantile((top[:, -1] + 1e-20) / (top[:, 0].clip(0) + 1e-20), WILDEST, axis=1, keepdims=True)
+    growth = ratios ** (TAIL_TRUST * np.log(FORESEEN_TAPS / figures.shape[1]) / np.log(top.shape[1]))
+    return np.asarray(middle + top[:, -1] * growth.clip(1, MOST_GROWTH) * [[-1], [1]])
+
+
+def _passed_on(op: form.Conv, unseen: Array) -> Array:
+    """(2, outputs): how far a depthwise filter may stray, if its inputs stray by `unseen`.
+
+    One whose only input barely woke has shown nothing of its own range.
+    """
+    room = np.linalg.norm(op.weights[:, 0], axis=1) * unseen.repeat(len(op.weights) // op.groups)
+    return np.array([-room, room])
+
+
+def _farthest(figures: Array) -> tuple[Array, Array]:
+    """The channels' means, and (2, n, channels): how far the top tenth of the taps go below and above."""
+    lows, means, highs = figures.astype(np.float64)
+    middle = means.mean(axis=0)
+    return middle, np.sort([middle - lows, highs - middle], axis=1)[:, -max(len(means) // 10, 5) :]
+
+
+def _extremes(figures: Array) -> Array:
+    return np.array([figures[0].min(axis=0), figures[2].max(axis=0)], np.float64)
+
+
+def _union(first: Array, second: Array) -> Array:
+    return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
 
 
 def _reachable(node: Node, ranges: Ranges) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError
-from tapedge.graph.form import Conv, Graph
+from tapedge.graph.form import Conv, Graph, Spectrum
 
 LEAST_TAPS = 8
 MOST_TAPS = 400
@@ -50,11 +50,16 @@ def choose_sample(graph: Graph, inputs: Array, trimmed: float) -> Sample:
     if len(np.unique(taps.reshape(len(taps), -1)[:, :: graph.input.size // 512 + 1], axis=0)) < 2:
         raise DataError("The calibration taps are all the same; give taps like those the model will judge.")
 
-    # Taps that were scaled to one peak or one level cannot come any louder.
+    # Taps that were scaled to one peak or one level cannot come any louder, nor can pixels.
     levelled = any(np.ptp(size[size > 0]) < 1e-3 * size.max() for size in (peaks, levels) if size.any())
     batches = in_batches(graph, taps)
-    louder = [] if levelled else [batch * np.float32(LOUDER) for batch in batches]
+    louder = [] if levelled or _takes_images(graph) else [batch * np.float32(LOUDER) for batch in batches]
     return Sample(batches, louder, bool(np.median(np.abs(taps)) < QUIET * np.abs(taps).max()))
+
+
+def _takes_images(graph: Graph) -> bool:
+    windows = (node.op.window for node in graph.nodes if isinstance(node.op, Conv | Spectrum))
+    return next((window.down is not None for window in windows), False)
 
 
 def _loudness(graph: Graph, inputs: Array) -> Array:
