@@ -1,49 +1,30 @@
-"""Gives any classifier of taps a card, from labelled taps."""
+"""Gives a classifier that was trained elsewhere a card, from labelled taps or images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.model import load_model
 from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.files import check_output, write_output
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.kelm_file import holds_head
 from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
-from tapedge.inspection.judging.judge import draft_for
-from tapedge.inspection.judging.verdict import logits_of
-from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of
-from tapedge.taps.equipment import equipment_of
-from tapedge.taps.spreadsheet import folded
-from tapedge.taps.tap import Scaling, scale_windows
-from tapedge.taps.tapset import MAX_NAME, TapSet, require_classes, sound_classes
-from tapedge_calibration.card import fit_card
+from tapedge.images.rows import lists_images
+from tapedge.taps.tapset import TapSet, sound_classes, targets_of
+from tapedge_calibration.card import Described, fit_card
+from tapedge_calibration.class_order import name_outputs
+from tapedge_calibration.image_examples import ImageExamples
+from tapedge_calibration.options import Options as Options
 from tapedge_calibration.promise import with_miss_rate
+from tapedge_calibration.tap_examples import TapExamples
 
-CLEAR_ORDER = 0.75
-"""The balanced accuracy at which taps show which output is which class."""
 REAL_TAPS = 10
 """Sound and defect taps, of each, that it takes to validate a model trained on simulation."""
 REAL_PASS_RATE = 0.5
 """Of those sound taps, the share that must be green."""
-MAYBE_SEEN = "taps that the model was not trained on: calibrate on such with --held-out"
-
-
-@dataclass(frozen=True)
-class Options:
-    """None keeps what the model's card says, if it has one."""
-
-    labels: str | None = None
-    sound: str | None = None
-    held_out: bool = False
-    rate_hz: int | None = None
-    scaling: Scaling | None = None
-    level: float | None = None
-    miss_rate: float | None = None
+MAYBE_SEEN = "{} that the model was not trained on: calibrate on such with --held-out"
 
 
 def calibrate_file(model: Path, data: Path | None, out: Path, options: Options) -> Card:
@@ -56,7 +37,7 @@ def calibrate_file(model: Path, data: Path | None, out: Path, options: Options) 
         raise ModelError(
             f"{model} is of release 0.1.0; first rewrite it with `tapedge export {model} --out NEW`."
         )
-    card = _moved(model, old, options) if data is None else _from_taps(model, old, data, options)
+    card = _moved(model, old, options) if data is None else _fitted(model, old, data, options)
     write_output(out, with_card(content, card))
     return card
 
@@ -72,107 +53,48 @@ def _moved(model: Path, old: Card | None, options: Options) -> Card:
         return with_miss_rate(old, options.miss_rate)
 
 
-def _from_taps(model: Path, old: Card | None, data: Path, options: Options) -> Card:
-    if old and old.kind != "taps":
-        raise ModelError(f"{model} is a model of {old.kind}; `tapedge train` calibrates those itself.")
-    recordings = [recording for recording in recordings_of(data) if recording.label]
-    require_classes([each.label for each in recordings], [each.where for each in recordings])
-    draft = draft_input(first_draft(model, old, data), recordings, options, new=not old)
-    taps, run = load_taps(recordings, draft.framing), load_model(model).logits
-    scores = np.array([run(scale_windows(window, draft.scaling, draft.level)) for window in taps.windows])
-    return calibrated(name_outputs(draft, scores, taps, options, stated=bool(old)), scores, taps, options)
+def _fitted(model: Path, old: Card | None, data: Path, options: Options) -> Card:
+    examples = examples_for(model, old, data, options, labelled=True)
+    scores, known = examples.scored()
+    return calibrated(named(examples.draft, scores, known, options, stated=bool(old)), scores, known, options)
 
 
-def first_draft(model: Path, old: Card | None, data: Path) -> Card:
-    """The card to fit: the old one, or what the network says of itself, with the data's equipment."""
-    draft = old or draft_for(load_model(model))
-    equipment = equipment_of(data).model_dump(exclude_none=True)
-    known = {
-        "origin": draft.origin or f"{model.name}, trained elsewhere",
-        "equipment": draft.equipment.model_copy(update=equipment),
-    }
-    return draft.model_copy(update=known)
+def examples_for(
+    model: Path, old: Card | None, data: Path, options: Options, labelled: bool
+) -> TapExamples | ImageExamples:
+    """DATA as the model takes it. With `labelled`, only the labelled part."""
+    if old and old.kind == "images" and not old.recipe.get("network"):
+        raise ModelError(f"{model} is a KELM of images; `tapedge train` calibrates those itself.")
+    images = old.kind == "images" if old else lists_images(data)
+    return (ImageExamples if images else TapExamples)(model, old, data, options, labelled)
 
 
-def draft_input(draft: Card, recordings: Sequence[Recording], options: Options, new: bool) -> Card:
-    """Settles how windows are cut and scaled. A `new` card knows only their length so far."""
-    framing = draft.framing
-    if new or options.rate_hz not in (None, framing.rate_hz):
-        framing = choose_framing(recordings, options.rate_hz, framing.length)
-    scaling, level = options.scaling or draft.scaling, options.level or draft.level
-    return draft.model_copy(update={"framing": framing, "scaling": scaling, "level": level})
+def named(draft: Card, scores: Array, known: TapSet | Described, options: Options, stated: bool) -> Card:
+    """`stated` says that the draft's classes are the model's, in its order."""
+    if not (finite := np.isfinite(scores).all(1)).any():
+        raise ModelError(f"The model gives no finite scores for these {draft.examples}; check their scaling.")
+    return name_outputs(draft, scores[finite], known.labels[finite], options.labels, stated)
 
 
-def name_outputs(draft: Card, scores: Array, taps: TapSet, options: Options, stated: bool) -> Card:
-    """Settles the classes and their order: from the options, else the draft's if `stated`, else the taps'."""
-    given = tuple(" ".join(name.split()) for name in options.labels.split(",")) if options.labels else ()
-    if not all(name.isprintable() and 0 < len(name) <= MAX_NAME for name in given) or len(
-        set(map(folded, given))
-    ) < len(given):
-        raise SettingsError(f"--labels takes distinct names with commas between, not {options.labels!r}.")
-    classes = given or (draft.classes if stated else taps.classes)
-    if len(classes) != (outputs := max(scores.shape[1], 2)):
-        raise SettingsError(
-            f"The model tells {outputs} classes apart, but {'--labels' if given else 'the data'} names "
-            f"{len(classes)} ({', '.join(classes)}). List one for each output, in order, with --labels."
-        )
-    named = {"classes": classes, "sound": tuple(name for name in draft.sound if name in classes), "notes": ()}
-    if not stated and _are_probabilities(scores):
-        draft = draft.model_copy(update={"outputs": "probabilities"})
-    return _in_output_order(draft.model_copy(update=named), scores, taps, stated or bool(given))
-
-
-def calibrated(draft: Card, scores: Array, taps: TapSet, options: Options) -> Card:
-    """Settles which classes are sound, and fits the card."""
+def calibrated(draft: Card, scores: Array, known: TapSet | Described, options: Options) -> Card:
+    """Settles which classes are sound, and fits the card. Images may all be of defects."""
     sound = sound_classes(draft.classes, options.sound or draft.sound)
-    if not 0 < len(sound) < len(draft.classes):
+    if not sound and draft.kind != "images":
         raise SettingsError(f"Say which of {', '.join(draft.classes)} may pass, with --sound.")
     fresh = draft.changed(sound=sound, simulated=False, miss_rate=options.miss_rate or draft.miss_rate)
-    is_sound = fresh.is_sound[taps.labelled().targets(draft.classes)]
-    if not (fewest := min(is_sound.sum(), (~is_sound).sum())):
+    is_sound = fresh.is_sound[targets_of(known.labels, draft.classes)]
+    if not (fewest := min(is_sound.sum(), (~is_sound).sum())) and sound:
         raise DataError(
-            f"Thresholds take both sound ({', '.join(sound)}) and defect taps; the data has one kind."
+            f"Thresholds take both sound ({', '.join(sound)}) and defect {draft.examples}; "
+            "the data has one kind."
         )
-    validation = "held out from training" if options.held_out else "which the model may have been trained on"
-    known = taps.labels != ""
-    card = fit_card(
-        fresh, scores[known], taps[known], validation, doubt="" if options.held_out else MAYBE_SEEN
-    )
-    return _validated_on_real_taps(card, fewest) if draft.simulated and not taps.simulated else card
-
-
-def _are_probabilities(scores: Array) -> bool:
-    """Where the graph does not show it: a sigmoid, or a softmax of several operators."""
-    within = (scores >= -1e-3).all() and (scores <= 1.001).all()
-    return bool(within and (scores.shape[1] == 1 or np.allclose(scores.sum(1), 1, atol=0.05)))
-
-
-def _in_output_order(draft: Card, scores: Array, taps: TapSet, stated: bool) -> Card:
-    """Finds which output answers to which label. A stated order that the taps contradict is refused."""
-    from scipy.optimize import linear_sum_assignment
-
-    truth, count = taps.targets(draft.classes), len(draft.classes)
-    scores, truth = scores[truth >= 0], truth[truth >= 0]
-    recalls = np.zeros((count, count))
-    shares = 1 / (np.bincount(truth)[truth] * len(np.unique(truth)))
-    np.add.at(recalls, (logits_of(draft, scores).argmax(1), truth), shares)
-    outputs, labels = linear_sum_assignment(recalls + 1e-9 * np.eye(count), maximize=True)
-    best, order = recalls[outputs, labels].sum(), tuple(draft.classes[label] for label in labels)
-    if stated and best >= CLEAR_ORDER and best > recalls.trace() + 0.2:
-        raise SettingsError(
-            f"The labels seem to be in the wrong order: as {','.join(draft.classes)} the model gets "
-            f"{recalls.trace():.0%} right, and with --labels {','.join(order)} it gets {best:.0%}."
-        )
-    if stated:
-        return draft
-    if best < CLEAR_ORDER:
-        raise SettingsError(
-            f"No order of the labels gets more than {best:.0%} of these taps right. Give it with --labels, "
-            "and check --rate and --scaling."
-        )
-    return draft.model_copy(
-        update={"classes": order, "notes": ("The classes' order was found from the taps.",)}
-    )
+    if options.held_out:
+        card = fit_card(fresh, scores, known, "held out from training")
+    else:
+        doubt = MAYBE_SEEN.format(draft.examples)
+        card = fit_card(fresh, scores, known, "which the model may have been trained on", doubt)
+    real = isinstance(known, TapSet) and not known.simulated
+    return _validated_on_real_taps(card, fewest) if draft.simulated and real else card
 
 
 def _validated_on_real_taps(card: Card, count: int) -> Card:

@@ -22,18 +22,27 @@ ScalingOption = Annotated[
     typer.Option(help="How its training windows were scaled: not at all, by peak, or by deviation."),
 ]
 LevelOption = Annotated[
-    float | None, typer.Option(min=1e-9, max=1e9, help="The gain, peak or deviation they were scaled to.")
+    float | None,
+    typer.Option(
+        min=1e-9, max=1e9, help="The gain, peak or deviation they were scaled to; for images, white."
+    ),
 ]
+MeanOption = Annotated[
+    str | None, typer.Option(help="What was taken off an image's pixels in training: one number, or R,G,B.")
+]
+StdOption = Annotated[str | None, typer.Option(help="What they were then divided by.")]
 
 
 def calibrate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A TFLite or ONNX classifier of taps.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A TFLite or ONNX classifier of taps or images.")
+    ],
     out: Annotated[Path, typer.Option(help="Where to write the copy that holds the card.")],
     data: Annotated[
         Path | None,
         typer.Argument(
             metavar="[DATA]",
-            help="Labelled taps, sound and defective. Leave it out to move only the miss rate.",
+            help="Labelled taps or images, sound and defective. Leave it out to move only the miss rate.",
         ),
     ] = None,
     miss_rate: MissRateOption = None,
@@ -43,11 +52,15 @@ def calibrate(
     rate: RateOption = None,
     scaling: ScalingOption = None,
     level: LevelOption = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
 ) -> None:
     """Give a classifier its card (confidence, checks and thresholds), or move a card's miss rate."""
     from tapedge.inspection.display import aligned
-    from tapedge_calibration.calibrate import Options, calibrate_file
+    from tapedge_calibration.calibrate import calibrate_file
+    from tapedge_calibration.options import Options
 
-    card = calibrate_file(model, data, out, Options(labels, sound, held_out, rate, scaling, level, miss_rate))
+    options = Options(labels, sound, held_out, rate, scaling, level, miss_rate, mean, std)
+    card = calibrate_file(model, data, out, options)
     print(f"Wrote {out}")
     print(aligned(card.describe()))

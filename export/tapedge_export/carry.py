@@ -10,10 +10,6 @@ from tapedge_calibration.promise import with_miss_rate
 COVERED = 0.99
 
 
-def check_carries_over(card: Card) -> None:
-    """Every card does, now that none holds a head."""
-
-
 def carried_over(card: Card, exact: Array, found: Array) -> Card:
     """The card with an allowance for the int8 error, from both models' outputs on the same taps.
 

@@ -29,6 +29,7 @@ class Fidelity:
     float_accuracy: float | None
     kept: float
     in_float: tuple[str, ...] = ()
+    examples: str = "taps"
 
     @property
     def acceptable(self) -> bool:
@@ -41,7 +42,7 @@ class Fidelity:
         return f"{self.size_bytes / 1000:,.0f} kB; {self.figures()}{mixed}"
 
     def figures(self) -> str:
-        taps = f"{self.count:,} {'held-out' if self.held_out else 'calibration'} taps"
+        taps = f"{self.count:,} {'held-out' if self.held_out else 'calibration'} {self.examples}"
         accuracy = (
             f"an estimated {self.kept:.1%} of float accuracy (no labels)"
             if self.accuracy is None

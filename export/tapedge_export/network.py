@@ -22,7 +22,7 @@ from tapedge.graph.read import read_listing
 from tapedge_calibration.quantise.conversion import Conversion
 from tapedge_calibration.quantise.faults import error_shares
 from tapedge_calibration.quantise.sample import in_batches
-from tapedge_export.carry import carried_over, check_carries_over
+from tapedge_export.carry import carried_over
 from tapedge_export.fidelity import LEAST_ACCURACY_KEPT, Fidelity, compare
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
@@ -58,19 +58,18 @@ def export_network(
     *,
     held_out: Array | None = None,
     labels: Array | None = None,
-    card: Card | Callable[[Floats], Card | None] | None = None,
+    card: Card | None = None,
     input_shape: Sequence[int] | None = None,
+    examples: str = "taps",
 ) -> Fidelity:
     """Quantises a float graph, runs the result in its format's stock runtime, and writes it if it is true.
 
     calibration, held_out: (taps, input values). The check is on `held_out`, or else on `calibration`.
     labels: the class number of each checked tap, or -1.
-    card: the float model's, to carry over, or a function that fits one to the file's outputs on those taps.
-    input_shape: that of the file's input, if not the writer's own.
+    card: the float model's, to carry over.
+    input_shape: that of the file's input, if not the writer's own. examples: what to call the inputs.
     """
     write = writer_for(out)
-    if isinstance(card, Card):
-        check_carries_over(card)
     checked = calibration if held_out is None else held_out
     first = Conversion(graph, calibration)
     exact = float_outputs(first.source, checked)
@@ -81,7 +80,12 @@ def export_network(
         fidelity = compare(
             exact, found, labels, gives_probabilities(graph), len(content), held_out is not None
         )
-        return _Attempt(conversion, content, found, replace(fidelity, in_float=conversion.part.in_float))
+        return _Attempt(
+            conversion,
+            content,
+            found,
+            replace(fidelity, in_float=conversion.part.in_float, examples=examples),
+        )
 
     def blame(attempt: _Attempt) -> dict[int, float]:
         changed = exact.argmax(1) != attempt.found.argmax(1)
@@ -102,11 +106,9 @@ def export_network(
         raise ModelError(f"{out} was not written. {_explain(first.source, at_fault, plain.fidelity)}")
 
     best = next(attempt for attempt in attempts() if attempt.fidelity.acceptable)
-    content, found, fidelity = best.content, best.found, best.fidelity
-    card = card(found) if callable(card) else card and carried_over(card, exact, found)
-    content = with_card(content, card) if card else content
+    content = with_card(best.content, carried_over(card, exact, best.found)) if card else best.content
     write_output(out, content)
-    return replace(fidelity, size_bytes=len(content))
+    return replace(best.fidelity, size_bytes=len(content))
 
 
 def float_outputs(graph: Graph, inputs: Array) -> Floats:
@@ -137,5 +139,5 @@ def _explain(graph: Graph, shares: dict[int, float], fidelity: Fidelity) -> str:
     return (
         f"In int8 it keeps under {LEAST_ACCURACY_KEPT:.0%} of float accuracy: {fidelity.figures()}. "
         f"The layers most at fault are {', '.join(blamed)}. "
-        "Calibrate on more taps, scaled as in training, or run the float model."
+        f"Calibrate on more {fidelity.examples}, scaled as in training, or run the float model."
     )

@@ -166,4 +166,4 @@ def test_bottles_are_judged_alike_in_a_long_recording(tmp_path, carded, bottles,
     path = encode(tmp_path / name, stream(some.windows, 0.2 + 0.3 * np.arange(len(some))), rate_hz)
     judgements = [judge.judge(tap) for tap in taps_in_file(path, judge.framing)]
     assert [judgement.label for judgement in judgements] == some.labels.tolist()
-    assert sum(judgement.verdict in ("pass", "defect") for judgement in judgements) >= 42
+    assert sum(judgement.verdict in ("match", "defect") for judgement in judgements) >= 42

@@ -158,7 +158,7 @@ def test_a_class_is_learnt_from_its_colour(tmp_path):
 def test_one_fold_measures_on_a_fifth_and_still_learns_from_all(data, unseen, tmp_path):
     card = train_images(data, tmp_path / "a.npz", "kelm", folds=1)
     assert 15 <= card.measured.count <= 20 and card.measured.accuracy == 1
-    assert len(load_image_judge(tmp_path / "a.npz").kelm.centres) > 90
+    assert len(load_image_judge(tmp_path / "a.npz").model.centres) > 90
     assert verdicts(tmp_path / "a.npz", unseen.parent / "sound")["pass"] >= 17
     assert verdicts(tmp_path / "a.npz", unseen.parent / "pore")["pass"] == 0
 

@@ -5,22 +5,18 @@ import sys
 import numpy as np
 import pytest
 
-from support.recordings import WHOLE, knocks, listener, write_table
+from support.recordings import knocks, listener, write_table
 from tapedge.graph import form, interpreter
-from tapedge.graph.card import Card, Equipment, Head
-from tapedge.graph.card_file import read_card, with_card
+from tapedge.graph.card import Equipment
+from tapedge.graph.card_file import read_card
+from tapedge.graph.read import read_graph
 from tapedge.taps.equipment import note_equipment
-from tapedge_calibration.kelm import solve_kelm
-from tapedge_calibration.projections import standardise
 from tapedge_export.fidelity import sqnr_db
-from tapedge_export.kelm import write_kelm
 from tapedge_export.network import stock_outputs
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
 from tapedge_training.authors.densenet import load_authors_densenet
 from tapedge_training.networks.to_graph import to_graph
-
-DRAFT = Card(classes=("sound", "cracked"), sound=("sound",), framing=WHOLE)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +100,7 @@ def test_a_card_is_carried_over_and_never_loosened(cli, files, tmp_path, data):
         == 0
     )
     old, new = read_card(tmp_path / "float.onnx"), read_card(tmp_path / "a.tflite")
-    assert new.thresholds.pass_margin > old.thresholds.pass_margin
+    assert new.thresholds.allowance > 0 and new.thresholds.green[0] >= old.thresholds.green[0]
     assert (new.measured, new.framing, new.classes) == (old.measured, old.framing, old.classes)
 
 
@@ -146,15 +142,13 @@ def test_classes_with_no_sound_one_are_scored_and_then_named(cli, files, tmp_pat
         ("missing.onnx --calibration inputs.npy --out a.onnx", "does not exist"),
         ("labels.csv --calibration inputs.npy --out a.onnx", "not a TFLite or ONNX"),
         ("other.onnx --calibration inputs.npy --out a.onnx", "take this file as it is"),
-        ("taught.onnx --calibration inputs.npy --out a.onnx", "run `tapedge teach` on the int8 file"),
+        ("float.onnx --calibration labels.csv --out a.onnx --mean 0.5", "are for images"),
     ],
 )
 def test_mistakes_get_one_sentence_and_write_nothing(cli, files, monkeypatch, command, message):
     monkeypatch.chdir(files)
     np.save("short.npy", np.ones((9, 100)))
     np.save("objects.npy", np.array([{}]))
-    taught = DRAFT.model_copy(update={"head": Head(features="network", matrices={})})
-    (files / "taught.onnx").write_bytes(with_card(to_onnx(listener()), taught))
     (files / "other.onnx").write_bytes(to_onnx(listener()).replace(b"Conv", b"Cosh"))
     before = {path: path.read_bytes() for path in files.glob("*.*")}
     code, _, complaint = cli("export", *command.split())
@@ -162,15 +156,32 @@ def test_mistakes_get_one_sentence_and_write_nothing(cli, files, monkeypatch, co
     assert before == {path: path.read_bytes() for path in files.glob("*.*")}
 
 
-def test_a_kelm_goes_to_onnx_and_back(cli, tmp_path):
-    features = np.random.default_rng(0).normal(size=(40, 5))
-    kelm = solve_kelm(features, (features[:, 0] > 0).astype(int), standardise, 1, 10)
-    write_kelm(kelm, DRAFT.model_copy(update={"recipe": {"features": "spectrum-1"}}), tmp_path / "a.npz")
-    assert cli("export", tmp_path / "a.npz", "--out", tmp_path / "b.onnx")[0] == 0
-    assert "numpy: it is a KELM" in cli("info", tmp_path / "b.onnx")[1]
-    assert cli("export", tmp_path / "b.onnx", "--out", tmp_path / "c.npz")[0] == 0
-    np.testing.assert_array_equal(np.load(tmp_path / "c.npz")["weights"], kelm.weights)
-    assert read_card(tmp_path / "c.npz").classes == DRAFT.classes
+@pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
+@pytest.mark.parametrize(
+    ("name", "kept"),
+    [
+        ("cnn-gru", "the GRU"),
+        ("conv-mel-cnn1d", "the front end"),
+        ("conv-mel-cnn2d", "the front end"),
+        ("stft-cnn2d", "the front end"),
+    ],
+)
+def test_published_kinds_of_audio_network_are_true_in_int8(cli, shared, tmp_path, name, kept, suffix):
+    model, out = shared / "models" / "bring-your-own" / f"{name}.onnx", tmp_path / f"a{suffix}"
+    taps = np.load(shared / "models" / "paper-densenet" / "calibration.npy")
+    taps /= np.abs(taps).max(axis=-1, keepdims=True)
+    np.save(tmp_path / "some.npy", taps[::2])
+    code, said, _ = cli("export", model, "--calibration", tmp_path / "some.npy", "--out", out)
+    assert code == 0 and f"Kept in float: {kept}" in said and "lost too much" not in said
+    exact, found = (stock_outputs(path.read_bytes(), taps[1::2]) for path in (model, out))
+    assert sqnr_db(exact, found) > 30 and any(node.output.quant for node in read_graph(out).nodes)
+
+
+@pytest.mark.parametrize("name", ["cnn2d-on-mel-input", "sklearn-svm-on-mfcc", "sklearn-svm-zipmap"])
+def test_a_model_of_features_is_not_calibrated_on_audio(cli, shared, files, tmp_path, name):
+    model = shared / "models" / "bring-your-own" / f"{name}.onnx"
+    code, _, complaint = cli("calibrate", model, files / "labels.csv", "--out", tmp_path / "a.onnx")
+    assert code == 1 and "Make that front end the model's first layers" in " ".join(complaint.split())
 
 
 @pytest.mark.parametrize(

@@ -1,53 +1,59 @@
-"""Exports any model file: reads it and its calibration taps, and settles what card the new file gets."""
+"""Exports any model file: reads it and its calibration data, and settles what card the new file gets."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tapedge.arrays import Array, Floats
+from tapedge.arrays import Array
 from tapedge.errors import DataError, ModelError, SettingsError, UnsupportedError
 from tapedge.files import check_output
 from tapedge.graph.card import Card
-from tapedge.graph.card_file import holds_kelm, read_card
+from tapedge.graph.card_file import read_card
 from tapedge.graph.form import Graph
-from tapedge.graph.modelfile import find_model
-from tapedge.graph.read import read_graph
+from tapedge.graph.kelm_file import is_closed_form
+from tapedge.graph.modelfile import find_model, naming, read_model_bytes
+from tapedge.graph.read import read_graph, read_listing
 from tapedge.inspection.display import aligned
-from tapedge.taps.dataset import load_taps, recordings_of
-from tapedge.taps.tap import scale_windows
-from tapedge_calibration.calibrate import Options, calibrated, draft_input, first_draft, name_outputs
+from tapedge.taps.tapset import targets_of
+from tapedge_calibration.calibrate import calibrated, examples_for, named
+from tapedge_calibration.image_examples import ImageExamples
+from tapedge_calibration.options import Options
+from tapedge_calibration.promise import with_miss_rate
+from tapedge_calibration.tap_examples import TapExamples
 from tapedge_export.kelm import export_kelm
-from tapedge_export.network import export_network, float_outputs, writer_for
+from tapedge_export.network import export_network, writer_for
+from tapedge_export.onnx import to_onnx
 from tapedge_training.authors.checkpoint import is_checkpoint
 
-MOST_TAPS = 20_000
+MOST_INPUTS, MOST_VALUES = 20_000, 1 << 26
 """A larger set is thinned evenly."""
-
-
-@dataclass(frozen=True)
-class _Calibration:
-    """What `export_network` takes."""
-
-    inputs: Array
-    labels: Array | None
-    card: Card | Callable[[Floats], Card | None] | None
 
 
 def export_model(model: Path, data: Path | None, out: Path, options: Options) -> str:
     """Writes `out`, and says what it holds."""
     model = find_model(model)
     check_output(out, model)
-    if not is_checkpoint(model) and holds_kelm(model):
-        return export_kelm(model, out)
+    if not is_checkpoint(model):
+        content = read_model_bytes(model)
+        with naming(model):
+            closed_form = is_closed_form(content)
+        if closed_form and options != Options():
+            raise SettingsError(
+                f"{model} keeps its card as it is; give these options to `tapedge calibrate`."
+            )
+        if closed_form:
+            return export_kelm(model, out)
     writer_for(out)
-    graph, card = _read_network(model)
+    graph, card, shape = _read_network(model)
     if data is None:
-        raise SettingsError("Quantising needs taps like those the model will judge; give --calibration DATA.")
-    ready = data.suffix.lower() == ".npy"
+        raise SettingsError("Quantising needs data like what the model will judge; give --calibration DATA.")
+    if options.miss_rate and card and card.thresholds:
+        with naming(model):
+            card, options = with_miss_rate(card, options.miss_rate), replace(options, miss_rate=None)
+    ready = data.suffix.lower() == ".npy" and not options.rate_hz
     if options != Options() and (ready or (card and card.thresholds)):
         raise SettingsError(
             f"The card's options do not apply to {'ready inputs' if ready else 'a model with thresholds'}. "
@@ -55,11 +61,19 @@ def export_model(model: Path, data: Path | None, out: Path, options: Options) ->
         )
     remarks: list[str] = []
     if ready:
-        found = _Calibration(_read_inputs(data, graph), None, card)
+        inputs, labels, noun = _read_inputs(data, graph), None, card.examples if card else "inputs"
     else:
-        found = _from_taps(model, graph, card, data, options, remarks)
+        examples = _examples(model, graph, card, data, options)
+        rows, noun = (
+            np.arange(len(examples.labels))[_affordable(examples.labels, graph)],
+            examples.draft.examples,
+        )
+        if noun == "taps" and not (card or options.scaling):
+            remarks.append("Its taps were not scaled; if they were in training, give --scaling and --level.")
+        card, labels = _card_and_labels(examples, card, options, remarks)
+        inputs, labels = examples.inputs(rows), None if labels is None else labels[rows]
 
-    fidelity = export_network(graph, out, found.inputs, labels=found.labels, card=found.card)
+    fidelity = export_network(graph, out, inputs, labels=labels, card=card, input_shape=shape, examples=noun)
     if (written := read_card(out)) and written.thresholds:
         remarks.append(aligned(written.describe()))
     else:
@@ -67,13 +81,14 @@ def export_model(model: Path, data: Path | None, out: Path, options: Options) ->
     return "\n".join([f"Wrote {out}: {fidelity.summary()}.", *remarks])
 
 
-def _read_network(model: Path) -> tuple[Graph, Card | None]:
+def _read_network(model: Path) -> tuple[Graph, Card | None, tuple[int, ...] | None]:
+    """Also gives the input's shape where that has several axes, which the new file then keeps."""
     if is_checkpoint(model):
         from tapedge_training.authors.densenet import authors_card, load_authors_densenet
         from tapedge_training.networks.to_graph import to_graph
 
         graph, card = to_graph(load_authors_densenet(model)), authors_card()
-        return graph, card if len(card.classes) == graph.output.size else None
+        return graph, card if len(card.classes) == graph.output.size else None, None
     try:
         graph = read_graph(model)
     except UnsupportedError as error:
@@ -83,7 +98,23 @@ def _read_network(model: Path) -> tuple[Graph, Card | None]:
         ) from error
     if any(node.output.quant for node in graph.nodes):
         raise ModelError(f"{model} is already int8; export its float original.")
-    return graph, read_card(model)
+    shape = read_listing(read_model_bytes(model)).input_shape
+    return graph, read_card(model), shape if sum(size > 1 for size in shape) > 1 else None
+
+
+def _examples(
+    model: Path, graph: Graph, card: Card | None, data: Path, options: Options
+) -> TapExamples | ImageExamples:
+    with TemporaryDirectory() as folder:
+        if is_checkpoint(model):  # No back end runs one.
+            (model := Path(folder, model.name)).write_bytes(to_onnx(graph))
+        return examples_for(model, card, data, options, labelled=False)
+
+
+def _affordable(inputs: Array, graph: Graph) -> slice:
+    return slice(
+        None, None, len(inputs) // int(np.clip(MOST_VALUES // graph.input.size, 64, MOST_INPUTS)) + 1
+    )
 
 
 def _read_inputs(path: Path, graph: Graph) -> Array:
@@ -98,52 +129,30 @@ def _read_inputs(path: Path, graph: Graph) -> Array:
             f"Expected floats of shape (taps, {graph.input.size}) in {path}, "
             f"found {inputs.dtype.name} of shape {inputs.shape}."
         )
-    return inputs[:: len(inputs) // MOST_TAPS + 1]
+    return inputs[_affordable(inputs, graph)]
 
 
-def _from_taps(
-    model: Path, graph: Graph, card: Card | None, data: Path, options: Options, remarks: list[str]
-) -> _Calibration:
-    """Thresholds are carried over, or else fitted to the labels. Labels that do not fit only get a remark."""
-    if min(graph.input.shape) > 1:
-        raise DataError(f"{model} takes several channels; calibrate it on a .npy of its inputs.")
-    recordings = recordings_of(data)
-    draft = card if card and card.thresholds else first_draft(model, card, data)
-    draft = draft_input(draft, recordings, options, new=not draft.thresholds)
-    if not (card or options.scaling):
-        remarks.append("Its taps were not scaled; if they were in training, give --scaling and --level.")
-    # A spectral head may listen for longer than the network does.
-    length = graph.input.size
-    taps = load_taps(
-        recordings, replace(draft.framing, length=length, lead=min(draft.framing.lead, length - 1))
-    )
-    taps = taps[:: len(taps) // MOST_TAPS + 1]
-    inputs, known, carried = (
-        scale_windows(taps.windows, draft.scaling, draft.level),
-        taps.labels != "",
-        card and draft,
-    )
-    if draft.head or not known.any():
-        return _Calibration(inputs, None, carried)
+def _card_and_labels(
+    examples: TapExamples | ImageExamples, old: Card | None, options: Options, remarks: list[str]
+) -> tuple[Card | None, Array | None]:
+    """The float model's card, its own or fitted to the labels, and the examples' class numbers.
 
-    @contextmanager
-    def remarking(outcome: str) -> Iterator[None]:
-        try:
-            yield
-        except (SettingsError, DataError) as error:
-            if options.labels or options.sound:
-                raise
-            remarks.append(f"{outcome} {error}")
-
-    def fitted(found: Floats) -> Card | None:
-        with remarking("No thresholds could be fitted."):
-            return calibrated(draft, found[known], taps[known], options)
-        return carried
-
-    with remarking("The labels were not used."):
-        if draft.thresholds:
-            return _Calibration(inputs, taps.targets(draft.classes), carried)
-        scores = float_outputs(graph, inputs[known])
-        draft = name_outputs(draft, scores, taps[known], options, stated=card is not None)
-        return _Calibration(inputs, taps.targets(draft.classes), fitted)
-    return _Calibration(inputs, None, carried)
+    Labels that do not fit only get a remark.
+    """
+    card, labels = old if old is None or old.thresholds else examples.draft, None
+    if not (examples.labels != "").any():
+        return card, labels
+    try:
+        if old and old.thresholds:
+            return old, targets_of(examples.labels, old.classes)
+        scores, known = examples.scored()
+        draft = named(examples.draft, scores, known, options, stated=old is not None)
+        labels = targets_of(examples.labels, draft.classes)
+        return calibrated(draft, scores, known, options), labels
+    except (SettingsError, DataError) as error:
+        if options.labels or options.sound:
+            raise
+        remarks.append(
+            f"{'The labels were not used' if labels is None else 'No thresholds could be fitted'}. {error}"
+        )
+    return card, labels

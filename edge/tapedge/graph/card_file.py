@@ -20,12 +20,6 @@ def read_card(model: Path | bytes) -> Card | None:
         return Card.from_json(text) if text else None
 
 
-def holds_kelm(path: Path) -> bool:
-    from tapedge.graph.kelm_file import holds_matrices
-
-    return holds_matrices(read_model_bytes(path))
-
-
 def with_card(model: bytes, card: Card) -> bytes:
     """A copy of the file's content, with this card in place of any other."""
     match format_of(model):

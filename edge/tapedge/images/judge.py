@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
 
 from tapedge.arrays import Array
+from tapedge.engine.model import Model, load_model
 from tapedge.errors import ModelError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
 from tapedge.graph.kelm import Kelm
-from tapedge.graph.kelm_file import read_kelm
-from tapedge.graph.modelfile import naming
+from tapedge.graph.kelm_file import holds_matrices, read_kelm
+from tapedge.graph.modelfile import naming, read_model_bytes
 from tapedge.images.colour import is_coloured
 from tapedge.images.read import Picture
-from tapedge.images.recipe import Recipe, descriptor_of, is_blank
+from tapedge.images.recipe import Recipe, descriptor_of, is_blank, recipe_of
 from tapedge.inspection.judging.checks import IMAGE_FACTS
 from tapedge.inspection.judging.outputs import probed
 from tapedge.inspection.judging.verdict import Judgement, Rule, Verdict
@@ -25,16 +25,25 @@ from tapedge.inspection.judging.verdict import Judgement, Rule, Verdict
 
 @dataclass(frozen=True)
 class ImageJudge:
+    """`model` takes the recipe's features or, if it is a network, the image itself."""
+
     card: Card
     recipe: Recipe
-    kelm: Kelm
+    model: Kelm | Model
+
+    @property
+    def backend(self) -> str:
+        return "numpy" if isinstance(self.model, Kelm) else self.model.backend
 
     def judge_file(self, path: Path) -> Judgement:
         """Raises `DataError` for a file that is no usable image."""
+        if network := self.recipe.network:
+            view = self.recipe.read(path)
+            return self._decide(view, self.recipe.describe(view), self._scores(network.read(path)))
         return self.judge(*self.recipe.views(path))
 
     def judge(self, likelier: Picture, other: Picture | None = None) -> Judgement:
-        """Takes `Recipe.views`. The other view can find a defect and withhold green, but never give it."""
+        """For a KELM; takes `Recipe.views`. The other view can find a defect, but never give green."""
         second = None if other is None else self._judge(other)
         if second is None or second.verdict != Verdict.DEFECT:
             return self._judge(likelier)
@@ -50,7 +59,10 @@ class ImageJudge:
 
     def _judge(self, view: Picture, other_scale: bool = False) -> Judgement:
         features = self.recipe.describe(view)
-        return self._decide(view, features, self.kelm.scores(features), other_scale)
+        return self._decide(view, features, self._scores(features), other_scale)
+
+    def _scores(self, inputs: Array) -> Array:
+        return self.model.scores(inputs) if isinstance(self.model, Kelm) else self.model.logits(inputs)
 
     def _decide(self, view: Picture, features: Array, scores: Array, other_scale: bool = False) -> Judgement:
         facts = is_blank(view.pixels), is_coloured(view.colours) and not self.recipe.coloured, other_scale
@@ -63,29 +75,32 @@ class ImageJudge:
         noise = np.random.default_rng(0).normal(128, 20, self.recipe.size[::-1]).astype(np.float32)
         view = self.recipe.read(path) if path else Picture(noise)
         features = self.recipe.describe(view)
-        scores = self.kelm.scores(features)
+        network = self.recipe.network
+        inputs = np.resize(noise / 255, network.value_count) if network else features
+        scores = self._scores(inputs)
         return {
             "features": lambda: self.recipe.describe(view),
-            "score": lambda: self.kelm.scores(features),
+            "score": lambda: self._scores(inputs),
             "verdict": lambda: self._decide(view, features, scores),
         }
 
 
-def load_image_judge(model: Path) -> ImageJudge:
-    if (card := read_card(model)) is None or card.kind != "images":
-        raise ModelError(f"{model} was not trained on images; train one with tapedge train.")
-    kelm = read_kelm(model)
-    with naming(model):
-        try:
-            recipe = Recipe.model_validate(card.recipe)
-        except ValidationError as error:
-            raise ModelError(
-                "its card describes images in a way that is damaged or newer than this tapedge"
-            ) from error
-        widths = {recipe.feature_count, *(len(probe.mean) for probe in card.probes.values())}
-        if widths != {kelm.feature_count} or len(card.classes) != kelm.class_count:
-            raise ModelError("its card does not belong to its matrices")
+def load_image_judge(path: Path, backend: str = "auto") -> ImageJudge:
+    """`backend` is for a file of operators; NumPy scores one of matrices."""
+    if (card := read_card(path)) is None or card.kind != "images":
+        raise ModelError(f"{path} is no model of images; make one with tapedge train or tapedge calibrate.")
+    model = read_kelm(path) if holds_matrices(read_model_bytes(path)) else load_model(path, backend)
+    if isinstance(model, Kelm):
+        sizes = model.feature_count, model.class_count
+    else:
+        sizes = model.input_size, max(model.output_size, 2)
+    with naming(path):
+        recipe = recipe_of(card)
+        taken = recipe.network.value_count if recipe.network else recipe.feature_count
+        weighed = all(len(probe.mean) == recipe.feature_count for probe in card.probes.values())
+        if sizes != (taken, len(card.classes)) or not weighed:
+            raise ModelError(f"its card does not belong to its {'network' if recipe.network else 'matrices'}")
     # Loads the kernels and any filters now, so that the first image does not wait for them.
     black = np.zeros((64, 64, 3) if recipe.preprocess else (64, 64), np.float32)
     recipe.describe(Picture(recipe.grey(black)))
-    return ImageJudge(card, recipe, kelm)
+    return ImageJudge(card, recipe, model)

@@ -6,12 +6,15 @@ from typing import Annotated, Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from tapedge.arrays import Array, Floats
+from tapedge.errors import ModelError
+from tapedge.graph.card import Card
 from tapedge.graph.stored import Part
 from tapedge.images import colour, pyramid, texture
 from tapedge.images.counts import MAX_SIDE
+from tapedge.images.network_input import NetworkInput
 from tapedge.images.read import Box, Picture, read_image
 
 MIN_SIDE = 32
@@ -27,6 +30,7 @@ class Recipe(Part):
 
     one_size: the training images all had that size, so none was resampled.
     coloured: some of them had colours, so colour features follow the others.
+    network: how to feed a user's own network. The features then serve only the checks.
     """
 
     features: FeatureSet
@@ -37,6 +41,7 @@ class Recipe(Part):
     span: Annotated[float, Field(gt=1e-31, lt=1e32)] = 255.0
     crop: Box | None = None
     preprocess: bool = False
+    network: NetworkInput | None = None
 
     @field_validator("crop")
     @classmethod
@@ -83,8 +88,17 @@ class Recipe(Part):
         return np.concatenate([*found, colours] if self.coloured else found)
 
 
+def recipe_of(card: Card) -> Recipe:
+    try:
+        return Recipe.model_validate(card.recipe)
+    except ValidationError as error:
+        raise ModelError(
+            "its card describes images in a way that is damaged or newer than this tapedge"
+        ) from error
+
+
 def descriptor_of(features: Array) -> Array:
-    """What a card's gates hold. Heavy tails are compressed, or one odd specimen would open a gate wide."""
+    """What a card's checks weigh. Heavy tails are compressed, or one odd specimen would widen a check."""
     wide, rest = features[..., : texture.HEAVY_TAILED], features[..., texture.HEAVY_TAILED :]
     return np.concatenate([np.arcsinh(1000 * wide), rest], axis=-1)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tapedge.cli.miss_rate import MissRateOption
 from tapedge_calibration import cli as shared
 
 
@@ -15,20 +16,26 @@ def export(
             metavar="MODEL", help="A float ONNX or TFLite network, a coin-tap checkpoint or a KELM."
         ),
     ],
-    out: Annotated[Path, typer.Option(help="A network goes to .tflite or .onnx, a KELM to .npz or .onnx.")],
+    out: Annotated[Path, typer.Option(help="A .tflite or an .onnx; for a KELM, also an .npz.")],
     calibration: Annotated[
         Path | None,
-        typer.Option(metavar="DATA", help="Taps like those it will judge, or a .npy of ready model inputs."),
+        typer.Option(
+            metavar="DATA", help="Taps or images like those it will judge, or a .npy of its inputs."
+        ),
     ] = None,
+    miss_rate: MissRateOption = None,
     labels: shared.LabelsOption = None,
     sound: shared.SoundOption = None,
     held_out: shared.HeldOutOption = False,
     rate: shared.RateOption = None,
     scaling: shared.ScalingOption = None,
     level: shared.LevelOption = None,
+    mean: shared.MeanOption = None,
+    std: shared.StdOption = None,
 ) -> None:
-    """Turn a float network into a checked int8 file, or a KELM into fixed matrices."""
-    from tapedge_calibration.calibrate import Options
+    """Turn a float network into a checked int8 file, or write a KELM in another format."""
+    from tapedge_calibration.options import Options
     from tapedge_training.export import export_model
 
-    print(export_model(model, calibration, out, Options(labels, sound, held_out, rate, scaling, level)))
+    options = Options(labels, sound, held_out, rate, scaling, level, miss_rate, mean, std)
+    print(export_model(model, calibration, out, options))
