@@ -30,6 +30,7 @@ QUICK = [
     (["images.comparisons images --repeats 1 --resnet-steps 0 --only SVM"], r"SVM.*\d"),
     (["images.speed images --count 100"], r"Fit 100 images"),
     (["instrument.kill_log --kills 3"], r" 0 of \d+ printed taps were missing"),
+    (["instrument.many_parts --parts 8"], r"8 specimens: \d"),
     (["instrument.maps --panels 1 --pitch 5"], r"10 mm or more: \d+ of"),
     (["instrument.replay_speed --minutes 1"], r"60 taps: \d+ x real time"),
     (["instrument.report_speed --taps 200"], r"report.html: \d", "chromium"),

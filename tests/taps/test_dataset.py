@@ -79,10 +79,11 @@ def test_a_few_files_with_no_tap_are_named_and_left_out_but_not_a_tenth_of_a_cla
     write_table(tmp_path, knocks(9)).unlink()
     write_wav(tmp_path / "sound/hiss.wav", stream([], [], 1.0), RATE)
     write_wav(tmp_path / "cracked/zeros.wav", np.zeros(2048), RATE)
+    write_wav(tmp_path / "room.wav", stream([], [], 1.0), RATE)
     assert len(load_taps(tmp_path, WHOLE)) == 18
     assert re.search(r"Left out: .*zeros.wav holds no tap.*hiss.wav", capsys.readouterr().err)
     write_wav(tmp_path / "cracked/zeros too.wav", np.zeros(2048), RATE)
-    with pytest.raises(DataError, match=r"zeros too.wav holds no tap.*zeros.wav"):
+    with pytest.raises(DataError, match=r"zeros too.wav holds no tap, and over a tenth .*zeros.wav"):
         load_taps(tmp_path, WHOLE)
 
 

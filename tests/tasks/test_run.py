@@ -87,12 +87,12 @@ def result_of(cli, *words):
         return Report(log, Survey.read(log)).result[0]
 
 
-def test_a_red_tap_left_over_from_an_unfinished_spot_clouds_the_report(cli):
+def test_a_red_tap_left_over_from_an_unfinished_spot_is_reported(cli):
     keep_reference()
     record("a.wav", "sound", "sound", "sound", "cracked")
     record("b.wav", "sound", "sound", "sound", "sound")
     assert result_of(cli, "--input", "b.wav", "--taps-a-spot", "3") == "pass"
-    assert result_of(cli, "--input", "a.wav", "b.wav", "--taps-a-spot", "3") == "unsure"
+    assert result_of(cli, "--input", "a.wav", "b.wav", "--taps-a-spot", "3") == "defect"
 
 
 def test_a_file_that_fails_after_green_taps_clouds_the_report(cli):

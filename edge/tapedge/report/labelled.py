@@ -47,8 +47,10 @@ def _add_taps(report: Report, folder: Path, outlines: Path | None, margin_mm: fl
         sound = next((name for judge in report.judges for name in judge.card.get("sound", ())), "sound")
         taps = label_from_outlines(taps, read_outlines(outlines), sound, margin_mm)
     if taps := [tap for tap in taps if tap.label]:
+        equipment = job_equipment(report.survey.job)
+        add_recordings(folder, [])  # A folder that cannot take them is refused before any is written.
+        note_equipment(folder, equipment)
         add_recordings(folder, taps)
-        note_equipment(folder, job_equipment(report.survey.job))
     return [tap.label for tap in taps]
 
 

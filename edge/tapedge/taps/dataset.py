@@ -223,6 +223,12 @@ def load_taps(data: Data, framing: Framing, spare: int = 0) -> TapSet:
 def _leave_out(without_taps: Sequence[Recording], listed: Sequence[Recording], problems: list[str]) -> None:
     """A class that loses many may have lost just its quiet or dull taps, and would be learnt wrongly."""
     sizes, lost = (Counter(each.label for each in some) for some in (listed, without_taps))
-    gutted = [label for label, count in lost.items() if count > MOST_LOST * sizes[label]]
+    # Unlabelled recordings beside labelled ones are no class.
+    gutted = {
+        label for label in lost if lost[label] > MOST_LOST * sizes[label] and (label or len(sizes) == 1)
+    }
     say_left_out(each.no_tap() for each in without_taps if each.label not in gutted)
-    problems += [each.no_tap() for each in without_taps if each.label in gutted]
+    for each in without_taps:
+        if each.label in gutted:
+            whose = f"labelled {each.label!r}" if each.label else "given"
+            problems.append(each.no_tap(f", and over a tenth of the recordings {whose} hold none"))

@@ -10,6 +10,7 @@ from typing import Literal
 from tapedge.errors import AudioError, DataError
 from tapedge.files import written_by_tapedge
 from tapedge.taps.audio import sample_rate
+from tapedge.taps.problems import say_left_out
 from tapedge.taps.spreadsheet import folded
 
 Content = Literal["recording", "image", "note", "unknown"]
@@ -33,12 +34,12 @@ _HEAD_BYTES = 8192
 def files_under(folder: Path) -> list[Path]:
     """Every file below it, 2 before 10, but for hidden ones and what macOS and Windows leave behind."""
     found: list[Path] = []
-    seen: set[Path] = set()
+    seen: dict[Path, str] = {}
     for parent, folders, files in os.walk(folder, onerror=_refuse_locked, followlinks=True):
-        if (real := Path(parent).resolve()) in seen:
+        if (first := seen.setdefault(Path(parent).resolve(), parent)) != parent:
+            say_left_out([f"{parent} is the same folder as {first}."])
             folders.clear()
             continue
-        seen.add(real)
         folders[:] = _shown(folders)
         found += [Path(parent, name) for name in _shown(files)]
     return found

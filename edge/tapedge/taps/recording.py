@@ -60,9 +60,9 @@ class Recording:
         name = self.source if self.start_s is None else self.where
         return Problem.of(f"{self.where}: " * listed + sentence, name, self.source, self.where, *other_names)
 
-    def no_tap(self) -> Problem:
+    def no_tap(self, more: str = "") -> Problem:
         at = "" if self.start_s is None else f" at {self.start_s:g} s"
-        return self.problem(f"{self.source} holds no tap{at}.")
+        return self.problem(f"{self.source} holds no tap{at}{more}.")
 
     def blocks(self, rate_hz: int) -> Iterator[Floats]:
         if isinstance(self.samples, Path):
