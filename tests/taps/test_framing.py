@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from support.recordings import RATE, knock, stream, write_wav
+from tapedge.errors import SettingsError
 from tapedge.taps.dataset import Recording, choose_framing, load_taps
 from tapedge.taps.tap import Framing
 
@@ -47,3 +48,9 @@ def test_the_slabs_load_whole(shared):
     recordings = [Recording(file.name, "", samples=file) for file in sorted(slabs.glob("*.wav"))[::20]]
     taps = load_taps(recordings, choose_framing(slabs))
     assert (len(taps), taps.framing.rate_hz, taps.missing.max()) == (len(recordings), 192_000, 0)
+
+
+@pytest.mark.parametrize("given", [(0, None), (-5, None), (None, 0), (None, -1), (10**9, None)])
+def test_what_is_given_is_checked(given):
+    with pytest.raises(SettingsError, match="must be"):
+        choose_framing([Recording("a", "", samples=knock(RNG))], *given)

@@ -41,6 +41,7 @@ def recordings_of(
     data: Data, problems: list[str] | None = None, rate_hz: int | None = None
 ) -> Sequence[Recording]:
     """`problems` is as for `read_table`. rate_hz: the sample rate of arrays whose table gives none."""
+    rate_hz = None if rate_hz is None else Framing(rate_hz).rate_hz  # That checks its range.
     if not isinstance(data, Path):
         return [replace(r, rate_hz=rate_hz) if rate_hz and r.rate_hz == UNKNOWN_RATE else r for r in data]
     if (plugged_in := _read_by_plug_in(data)) is not None:

@@ -64,7 +64,7 @@ def framing_for(
     """
     if cut := _cut_alike(openings, rate_hz, length):
         rate_hz, length = cut
-    chosen_hz = rate_hz or _rate_for(openings)
+    chosen_hz = _rate_for(openings) if rate_hz is None else rate_hz
     if length is None:
         usual = USUAL.length if rate_hz else min(USUAL.length * chosen_hz // USUAL.rate_hz, LONGEST)
         length = _length_for(openings, chosen_hz, usual)
@@ -89,7 +89,7 @@ def _cut_alike(
     shapes = [(each.rate_hz, len(each.samples)) for each in openings if each.onset is None]
     if not shapes or shapes.count(shape := max(shapes, key=shapes.count)) <= len(openings) / 2:
         return None
-    fits = shape[1] == length if length else LENGTHS[0] <= shape[1] <= USUAL.length
+    fits = LENGTHS[0] <= shape[1] <= USUAL.length if length is None else shape[1] == length
     return shape if fits and rate_hz in (None, shape[0]) else None
 
 

@@ -40,8 +40,11 @@ def run_files(options: RunOptions) -> int:
     if model:
         from tapedge.images.judge import load_image_judge
 
-        judge, rows = load_image_judge(model), inputs.rows
-        info, judge_all = model_info(model, judge.card, "numpy"), partial(_judge_images, judge, inputs.rows)
+        judge, rows = load_image_judge(model, options.backend), inputs.rows
+        info, judge_all = (
+            model_info(model, judge.card, judge.backend),
+            partial(_judge_images, judge, inputs.rows),
+        )
     else:
         chosen = options.choose()
         rows = recordings = recordings_in(inputs.rows, inputs.problems, _sample_rate(options))
