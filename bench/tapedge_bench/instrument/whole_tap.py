@@ -55,14 +55,14 @@ class Contestant:
         return os.environ | own | ({} if self.python == Path(sys.executable) else {"PYTHONPATH": ""})
 
     def prepare(self) -> None:
-        """With so few specimens, `train` takes every feature and the longest window that the taps fill."""
+        """The KELM has the longest window that `train` would choose, and with so few specimens, every feature."""
         if (self.folder / "stream.npy").exists():
             return
         panel = DemoPanel()
-        taps = recordings([panel.panel, *panels(2, ["gfrp"])], per_class=20)
+        taps = recordings([panel.panel, *panels(3, ["gfrp"])], 50, [SOUND, "large-cavity"])
         add_recordings(self.folder / "taps", (_lengthened(tap, panel) for tap in taps))
         add_recordings(self.folder / "good", recordings([panel.panel], per_class=40, classes=[SOUND]))
-        for command in ("train taps --out kelm.npz", "reference panel --input good"):
+        for command in ("train taps --window 8192 --out kelm.npz", "reference panel --input good"):
             words = [str(self.python), "-m", "tapedge", *command.split()]
             subprocess.run(
                 words, cwd=self.folder, env=self.environment, check=True, stdout=subprocess.DEVNULL
