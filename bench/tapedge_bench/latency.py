@@ -38,8 +38,9 @@ def open_subject(model: Path, backend: str) -> Subject:
     if card and card.kind == "images":
         from tapedge.images.judge import load_image_judge
 
-        stages = load_image_judge(model).stages()
-        return Subject("numpy", lambda: {name: _timed(work)[1] for name, work in stages.items()})
+        viewer = load_image_judge(model, backend)
+        stages = viewer.stages()
+        return Subject(viewer.backend, lambda: {name: _timed(work)[1] for name, work in stages.items()})
     judge = load_judge(model, backend)
     return Subject(judge.backend, _judge_taps(judge).__next__)
 

@@ -65,13 +65,15 @@ def count(contestant: Contestant, judge: str, costs: Costs) -> Counter[str]:
         callgrind = (
             "valgrind --quiet --tool=callgrind --instr-atstart=no --cache-sim=yes --branch-sim=yes "
             "--compress-strings=no --compress-pos=no --dump-before=getppid "
-            f"--I1={costs.instructions} --D1={costs.data} --LL={costs.last_level}"
+            f"--log-file={folder}/log --I1={costs.instructions} --D1={costs.data} --LL={costs.last_level}"
         )
         with contestant.worker(judge, [*callgrind.split(), f"--callgrind-out-file={folder}/dump"]) as worker:
             worker.times_us("back-to-back", 20)
             # The worker obeys this only while it runs.
             with subprocess.Popen(
-                ["callgrind_control", "--instr=on", str(worker.process.pid)], stdout=subprocess.DEVNULL
+                ["callgrind_control", "--instr=on", str(worker.process.pid)],
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
             ) as control:
                 while control.poll() is None:
                     worker.times_us("back-to-back", 1)

@@ -55,7 +55,7 @@ class Contestant:
         return os.environ | own | ({} if self.python == Path(sys.executable) else {"PYTHONPATH": ""})
 
     def prepare(self) -> None:
-        """The KELM has the longest window that `train` would choose, and with so few specimens, every feature."""
+        """The KELM has the longest window that `train` chooses, and from so few specimens all features."""
         if (self.folder / "stream.npy").exists():
             return
         panel = DemoPanel()
