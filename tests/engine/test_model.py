@@ -15,7 +15,9 @@ from tapedge.errors import ModelError, SettingsError, TapedgeError, UnsupportedE
 from tapedge.graph import modelfile
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import with_card
+from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.formats.tflite import pack
+from tapedge.graph.kelm import Kelm
 from tapedge_export.network import stock_outputs
 from tapedge_export.tflite.builder import FileBuilder
 
@@ -107,6 +109,21 @@ def test_a_model_that_remembers_earlier_taps_is_refused(tmp_path):
         load_model(tmp_path / "m.tflite")
 
 
+@pytest.mark.parametrize("compiles", [True, False])
+def test_fixed_matrices_are_scored_whatever_back_end_is_asked_for(compiles, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise UnsupportedError("there is no compiler for this CPU")
+
+    rng = np.random.default_rng(0)
+    kelm, x = Kelm(*(rng.random(shape) for shape in (3, (3, 2), (4, 2), (4, 2)))), rng.random(3)
+    (tmp_path / "m.npz").write_bytes(npz_bytes(kelm.matrices(), b""))
+    if not compiles:
+        monkeypatch.setattr("tapedge.engine.native.load_program", refuse)
+    model = load_model(tmp_path / "m.npz", "litert")
+    assert model.backend == ("native" if compiles else "numpy")
+    np.testing.assert_allclose(model.logits(x), kelm.scores(x), rtol=1e-5)
+
+
 def test_a_lone_free_axis_is_no_batch(tmp_path):
     file = FileBuilder()
     x, y = (file.value(name, (1,), None) for name in "xy")
@@ -175,12 +192,12 @@ def test_a_back_end_must_exist_and_read_the_format():
     [
         (b"", "it is empty"),
         (b"file,label\n", "not a TFLite or ONNX model.*order of the arguments"),
-        (b"PK\x03\x04", "archive"),
+        (b"PK\x03\x04", "no .npz file"),
         (b"PK\x03\x04 archive/data.pkl", "PyTorch checkpoint"),
         (b"PK\x03\x04".ljust(30) + b"metadata.json", "Keras model"),
         (b"\x89HDF\r\n", "Keras model"),
         (TFLITE.read_bytes()[:2000], "truncated"),
-        (ONNX.read_bytes()[:2000], "truncated"),
+        (ONNX.read_bytes()[:2000], "cut short"),
         (ONNX.read_bytes()[:2], "truncated"),
     ],
     ids=range(9),

@@ -18,6 +18,7 @@ CONSTANTS = {
     "column": RNG.uniform(1, 2, (4, 1)).astype("f"),
     "row": RNG.uniform(1, 2, 11).astype("f"),
     "each": RNG.uniform(1, 2, (4, 11)).astype("f"),
+    "four": np.float32([1, -2, 3, 0.5]),
     "five": RNG.normal(size=5).astype("f"),
     "half": np.float32(0.5),
     "s": np.float32(0.02),
@@ -33,7 +34,7 @@ CONSTANTS = {
 
 
 def model(body, opset=21, source="float[n,4,11] x", result="float y"):
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "ai.onnx.ml": 1]>'
     proto = onnx.parser.parse_model(f"{header} g ({source}) => ({result}) {{{body}}}")
     proto.graph.output[0].type.tensor_type.ClearField("shape")
     used = {name for node in proto.graph.node for name in node.input}
@@ -101,6 +102,11 @@ def ints(**lists):
         ints(a=[0]) + "b = Unsqueeze(each, a) y = Concat<axis = 1>(b, x)",
         "a = Transpose(each) b = MatMul(a, x) y = MatMul(b, row)",
         "y = LayerNormalization(x, row, row)",
+        "y = InstanceNormalization(x, four, four)",
+        "a = Selu(x) b = Softplus(a) y = Mish(b)",
+        ints(a=[1, 2, 3]) + "y = Tile(x, a)",
+        ints(r=[-1, 2])
+        + "a = Reshape(x, r) y = ai.onnx.ml.Scaler<offset = [1.0, 2.0], scale = [3.0, 4.0]>(a)",
         "y = LayerNormalization<axis = 1>(x, each)",
     ],
 )
@@ -146,6 +152,19 @@ def test_int8_operators_are_integer_and_within_a_step(body):
     assert len(np.unique(theirs)) > 20
     np.testing.assert_allclose(ours, theirs, atol=1.001 * CONSTANTS["t"], rtol=0)
     assert all(kind.endswith("8") for kind in kinds(read_graph(content)).split()[:-1])
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(("kind", "gates"), [("GRU<linear_before_reset = 1, ", 3), ("LSTM<", 4)])
+def test_recurrent_layers(kind, gates, direction, monkeypatch):
+    for name, size in (("given", (gates * 5, 11)), ("own", (gates * 5, 5)), ("biases", (gates * 10,))):
+        values = RNG.normal(0, 0.4, (1 + (direction == "bidirectional"), *size))
+        monkeypatch.setitem(CONSTANTS, name, values.astype("f"))
+    body = (
+        f'a = Transpose<perm = [1, 0, 2]>(x) every, last = {kind}hidden_size = 5, direction = "{direction}">'
+        "(a, given, own, biases) b = Mul(last, half) y = Add(every, b)"
+    )
+    np.testing.assert_allclose(*both_answers(model(body)), atol=1e-5)
 
 
 def test_integer_ends_take_and_give_real_values():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from support.stock import both_answers, kinds
+from support.stock import EXPORTED, both_answers, kinds
 from tapedge.errors import UnsupportedError
 from tapedge.graph.form import Quant
 from tapedge.graph.formats.tflite import pack
@@ -170,3 +170,16 @@ def test_the_fused_lstm_of_keras_2(clip, time_major):
         parsed.subgraphs[0].tensors[index].isVariable = True
     np.testing.assert_allclose(*both_answers(pack(parsed)), atol=1e-5)
     assert ("Recurrent" in kinds(read_graph(pack(parsed)))) == (clip != 0.4)
+
+
+def test_a_loop_that_never_ends_is_left_to_its_runtime():
+    parsed = schema.ModelT.InitFromPackedBuf((EXPORTED / "recurrent-float.tflite").read_bytes(), 0)
+    options = next(
+        x.builtinOptions
+        for x in parsed.subgraphs[0].operators
+        if hasattr(x.builtinOptions, "bodySubgraphIndex")
+    )
+    body = parsed.subgraphs[options.bodySubgraphIndex]
+    body.operators, body.outputs = [], body.inputs
+    with pytest.raises(UnsupportedError, match="its loops run more than"):
+        read_graph(pack(parsed))

@@ -65,10 +65,10 @@ class Expression:
         """The first of those outputs."""
         return next(iter(self.through(graph).values()))
 
-    def __add__(self, other: "Operand") -> "Expression":
+    def __add__(self, other: "Term") -> "Expression":
         return self._with(form.Add(), other) if isinstance(other, Expression) else self.affine(shift=other)
 
-    def __mul__(self, other: "Operand") -> "Expression":
+    def __mul__(self, other: "Term") -> "Expression":
         return self._with(form.Mul(), other) if isinstance(other, Expression) else self.affine(other)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -76,13 +76,13 @@ class Expression:
     def __neg__(self) -> "Expression":
         return self * -1.0
 
-    def __sub__(self, other: "Operand") -> "Expression":
+    def __sub__(self, other: "Term") -> "Expression":
         return self + (-other if isinstance(other, Expression) else -np.asarray(other, np.float64))
 
     def __rsub__(self, other: ArrayLike) -> "Expression":
         return self.affine(-1.0, other)
 
-    def __truediv__(self, other: "Operand") -> "Expression":
+    def __truediv__(self, other: "Term") -> "Expression":
         return self * (1 / other if isinstance(other, Expression) else 1 / np.asarray(other, np.float64))
 
     def __rtruediv__(self, other: ArrayLike) -> "Expression":
@@ -228,7 +228,7 @@ class Expression:
         return first.broadcast(np.broadcast_shapes(first.shape, second.shape)).then(op, second)
 
 
-Operand = Expression | Array | float
+Term = Expression | Array | float
 
 
 def concat(parts: Sequence[Expression], axis: int = 0) -> Expression:

@@ -12,7 +12,7 @@ from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Tensor, Window
 from tapedge.graph.readers.elementwise import Elementwise, real
-from tapedge.graph.readers.values import Dims, Stepped, Value, View, computed, constant, resized
+from tapedge.graph.readers.values import Computed, Dims, Operand, Stepped, computed, constant, resized
 from tapedge.graph.rewrite import finish
 from tapedge.graph.rewrite.folding import SteppedConv
 from tapedge.graph.rewrite.spectra import FourierPart, fourier_conv
@@ -32,7 +32,7 @@ class Sliding:
     padding: Padding
     channels_last: bool
 
-    def over(self, x: View) -> tuple[int, dict[int, Window]]:
+    def over(self, x: Computed) -> tuple[int, dict[int, Window]]:
         """The channel axis of `x`, and the window along each of its spatial axes."""
         if len(x.shape) != len(self.kernel) + 2 or min(*self.kernel, *self.strides, *self.dilations) < 1:
             raise ModelError(f"its window does not fit an input of {x.shape}")
@@ -66,12 +66,12 @@ def _joined(windows: Sequence[Window], sizes: Sequence[int]) -> Window:
 
 
 class Layers(Elementwise):
-    def finished(self, x: View) -> Graph:
+    def finished(self, x: Computed) -> Graph:
         """The rewritten graph that ends in `x`."""
         self.draft.outputs = {"output": self.flat(self.dequantise(x) if x.tensor.quant else x)}
         return finish(self.draft)
 
-    def conv(self, x: View, weights: Value, bias: Value | None, sliding: Sliding) -> View:
+    def conv(self, x: Computed, weights: Operand, bias: Operand | None, sliding: Sliding) -> Computed:
         """weights: (outputs, inputs / groups, *kernel)"""
         channel, windows = sliding.over(x)
         outputs, inputs, *kernel = weights.shape
@@ -94,9 +94,9 @@ class Layers(Elementwise):
         tensor = self.arranged(replace(x, shape=(*blocks, *x.shape[1:])), order, 1)
         op = _conv(self.reshape(weights, (outputs, inputs, -1)), bias, window, tensor.channels // inputs)
         shape = resized(_slid(x.shape, windows), channel, outputs)
-        return replace(View.laid(self.add(op, [real(tensor)]), (*blocks, *shape[1:]), order), shape=shape)
+        return replace(Computed.laid(self.add(op, [real(tensor)]), (*blocks, *shape[1:]), order), shape=shape)
 
-    def dense(self, x: View, weights: Value, bias: Value | None) -> View:
+    def dense(self, x: Computed, weights: Operand, bias: Operand | None) -> Computed:
         """weights: (outputs, inputs), over the last axis of `x`."""
         outputs, inputs = weights.shape
         if x.shape[-1] != inputs:
@@ -110,26 +110,31 @@ class Layers(Elementwise):
             weights = self.transpose(weights, (0, *(at + 1 for at in lie)))
             weights = self.reshape(weights, (outputs, *tensor.shape))
         y = self.add(_conv(weights, bias, Window(weights.shape[2]), 1), [real(tensor)])
-        return View.laid(y, resized(x.shape, -1, outputs), order)
+        return Computed.laid(y, resized(x.shape, -1, outputs), order)
 
-    def matmul(self, a: Value, b: Value) -> Value:
+    def matmul(self, a: Operand, b: Operand) -> Operand:
         """As NumPy's, where one of the two is a constant matrix or vector."""
-        if not isinstance(a, View) and not isinstance(b, View):
+        if not isinstance(a, Computed) and not isinstance(b, Computed):
             self.draft.spend(prod(a.shape) * prod(b.shape) // max(a.shape[-1], 1))
             return np.asarray(constant(a) @ constant(b))
         if len(b.shape) == 1:
             return self.squeeze(self.matmul(a, self.expand(b, [1])), [-1])
         if len(a.shape) == 1:
             return self.squeeze(self.matmul(self.expand(a, [0]), b), [-2])
-        if not isinstance(a, View):
+        if not isinstance(a, Computed):
             return self.swap(self.matmul(self.swap(b), self.swap(a)))
         constant(b)
         y = self.dense(a, self.swap(self.reshape(b, b.shape[-2:])), None)
         return replace(y, shape=(1,) * (len(b.shape) - len(y.shape)) + y.shape)
 
     def pool(
-        self, x: View, sliding: Sliding, largest: bool, count_padding: bool = False, round_up: bool = False
-    ) -> View:
+        self,
+        x: Computed,
+        sliding: Sliding,
+        largest: bool,
+        count_padding: bool = False,
+        round_up: bool = False,
+    ) -> Computed:
         """`round_up` adds a last window that overhangs, provided that it starts before the padding."""
         channel, windows = sliding.over(x)
         for axis, window in windows.items():
@@ -144,11 +149,11 @@ class Layers(Elementwise):
             windows[axis] = replace(window, pad=(before, after + overhang))
         order = [0, channel, *windows]
         window = _joined(list(windows.values()), [x.shape[axis] for axis in windows])
-        return View.laid(
+        return Computed.laid(
             self._pool(self.arranged(x, order, 2), window, largest), _slid(x.shape, windows), order
         )
 
-    def reduce(self, x: View, axes: Sequence[int], keep: bool, kind: Reduction) -> View:
+    def reduce(self, x: Computed, axes: Sequence[int], keep: bool, kind: Reduction) -> Computed:
         if kind == "min":
             return self.affine(self.reduce(self.affine(x, -1.0), axes, keep, "max"), -1.0)
         reduced = {range(len(x.shape))[axis] for axis in axes}
@@ -167,42 +172,42 @@ class Layers(Elementwise):
         else:
             order.sort(key=reduced.__contains__)
             cut, window = len(order) - len(reduced), Window(count)
-        y = View.laid(self._pool(self.arranged(x, order, cut), window, kind == "max"), kept, order)
+        y = Computed.laid(self._pool(self.arranged(x, order, cut), window, kind == "max"), kept, order)
         return replace(self.affine(y, count) if kind == "sum" else y, shape=shape)
 
-    def standardise(self, x: View, axes: Sequence[int], epsilon: float) -> View:
+    def standardise(self, x: Computed, axes: Sequence[int], epsilon: float) -> Computed:
         """To a mean of 0 and a variance of 1 over `axes`, as layer, instance and group norm do."""
         centred = self.arithmetic("subtract", x, self.reduce(x, axes, True, "mean"))
         variance = self.reduce(computed(self.square(centred)), axes, True, "mean")
         gain = self.function(self.affine(variance, shift=epsilon), "rsqrt")
         return computed(self.arithmetic("multiply", centred, gain))
 
-    def softmax(self, x: View, axis: int, log: bool = False) -> View:
+    def softmax(self, x: Computed, axis: int, log: bool = False) -> Computed:
         order = sorted(x.order, key=range(len(x.shape))[axis].__ne__)
         tensor = real(self.arranged(x, order, 1))
-        return View.laid(self.add(form.LogSoftmax() if log else form.Softmax(), [tensor]), x.shape, order)
+        return Computed.laid(self.add(form.LogSoftmax() if log else form.Softmax(), [tensor]), x.shape, order)
 
-    def fourier(self, x: View, taper: Array, size: int, hop: int) -> tuple[View, View]:
+    def fourier(self, x: Computed, taper: Array, size: int, hop: int) -> tuple[Computed, Computed]:
         """The real and imaginary parts, each (frames, size / 2 + 1), of the spectra of all of `x`, flat."""
         signal, parts = real(self.shaped(self.flat(x), 1)), []
         for imaginary in (False, True):
             op = FourierPart(taper.astype(np.float32), size, hop, imaginary)
             y = self.add(op if size > 1 and size.bit_count() == 1 else fourier_conv(self.draft, op), [signal])
-            parts.append(View.laid(y, y.shape[::-1], (1, 0)))
+            parts.append(Computed.laid(y, y.shape[::-1], (1, 0)))
         return parts[0], parts[1]
 
-    def rfft(self, x: View, size: int) -> tuple[View, View]:
+    def rfft(self, x: Computed, size: int) -> tuple[Computed, Computed]:
         """Along the last axis, which is cut or padded to `size`."""
         x = computed(self.slice(x, -1, slice(size)))
         first, second = self.fourier(x, np.ones(x.shape[-1]), size, x.shape[-1])
         shape = resized(x.shape, -1, size // 2 + 1)
         return replace(first, shape=shape), replace(second, shape=shape)
 
-    def recurrent(self, x: View, weights: Value, bias: Array, op: form.Recurrent) -> View:
+    def recurrent(self, x: Computed, weights: Operand, bias: Array, op: form.Recurrent) -> Computed:
         """(steps, units) from (steps, inputs). `weights` (gates, inputs) and `bias` are the input's."""
         given = x.shape[1] == len(bias) and np.array_equal(constant(weights), np.eye(len(bias)))
         gates = self.affine(x, shift=bias) if given else self.dense(x, weights, bias)
-        return View.laid(self.add(op, [self.arranged(gates, (1, 0), 1)]), (x.shape[0], op.units), (1, 0))
+        return Computed.laid(self.add(op, [self.arranged(gates, (1, 0), 1)]), (x.shape[0], op.units), (1, 0))
 
     def _pool(self, tensor: Tensor, window: Window, largest: bool) -> Tensor:
         if largest:
@@ -216,7 +221,7 @@ def _slid(shape: Dims, windows: dict[int, Window]) -> Dims:
     )
 
 
-def _blocks(x: View, spatial: list[int]) -> list[int]:
+def _blocks(x: Computed, spatial: list[int]) -> list[int]:
     """The batch as a factor for each spatial axis: the one whose samples it lies between, else the last."""
     runs = x.runs_by_axis()
     if runs and len(runs[0]) == len(spatial):
@@ -227,7 +232,7 @@ def _blocks(x: View, spatial: list[int]) -> list[int]:
     return [x.shape[0] if axis == (between or spatial)[-1] else 1 for axis in spatial]
 
 
-def _conv(weights: Value, bias: Value | None, window: Window, groups: int) -> SteppedConv:
+def _conv(weights: Operand, bias: Operand | None, window: Window, groups: int) -> SteppedConv:
     """weights: (outputs, inputs / groups, width)"""
     values, steps = constant(weights).astype(np.float32, order="C"), None
     if isinstance(weights, Stepped) and (weights.steps == weights.steps[:, :1, :1]).all():

@@ -1,6 +1,6 @@
 """Lays a file's N-dimensional tensors over the graph form's (channels, length) ones.
 
-Reshapes and transposes only change a `View`. A node is added when a layer needs the values in another
+Reshapes and transposes only change a `Computed`. A node is added when a layer needs the values in another
 order, so the reshapes that converters put round every convolution cost nothing.
 """
 
@@ -17,10 +17,10 @@ from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form
 from tapedge.graph.draft import Draft
 from tapedge.graph.form import Op, Quant, Tensor
-from tapedge.graph.readers.values import Dims, Stepped, Value, View, computed, constant, merged, resized
+from tapedge.graph.readers.values import Computed, Dims, Operand, Stepped, computed, constant, merged, resized
 
-_VALUES_A_PART = 256
-"""What each input of a concatenation counts as, towards the limit on constants."""
+VALUES_A_TENSOR = 256
+"""What handling a tensor counts as, towards the limit on constants."""
 
 
 def _ghost(shape: Sequence[int]) -> Array:
@@ -47,16 +47,16 @@ class Layout:
         last = channels > 1 and prod(shape[:axis]) > 1
         rows = size // channels if last else channels
         self.draft = Draft(Tensor(self.name, rows, size // rows))
-        x = View.laid(self.draft.input, shape)
+        x = Computed.laid(self.draft.input, shape)
         if last:
             order = [axis, *(other for other in range(len(shape)) if other != axis)]
-            x = View.laid(self.arranged(x, order, 1), shape, order)
+            x = Computed.laid(self.arranged(x, order, 1), shape, order)
         self.input = replace(x, tensor=self.draft.convert(x.tensor, quant)) if quant else x
 
     def add(self, op: Op, inputs: Sequence[Tensor], quant: Quant | None = None) -> Tensor:
         return self.draft.add(op, inputs, self.name, quant)
 
-    def arranged(self, x: View, order: Sequence[int], channel_axes: int) -> Tensor:
+    def arranged(self, x: Computed, order: Sequence[int], channel_axes: int) -> Tensor:
         """A tensor with the axes of `x` in `order`, of which the first `channel_axes` are its channels."""
         return self.shaped(self.flat(computed(self.transpose(x, order))), x.size_of(order[:channel_axes]))
 
@@ -64,7 +64,7 @@ class Layout:
         same = tensor.channels == channels
         return tensor if same else self.add(form.Reshape(channels, tensor.size // channels), [tensor])
 
-    def flat(self, x: View) -> Tensor:
+    def flat(self, x: Computed) -> Tensor:
         """A tensor of any shape whose values are in the file's order."""
         tensor, runs, size = x.tensor, x.runs, x.tensor.size
         if runs and (inner := runs[-1][1]) > 1:
@@ -77,7 +77,7 @@ class Layout:
             tensor = self.add(form.Take(np.ravel(rows)), [self.shaped(tensor, size // length)])
         return tensor
 
-    def _along(self, x: View, axis: int) -> tuple[list[int], int, int]:
+    def _along(self, x: Computed, axis: int) -> tuple[list[int], int, int]:
         """How to work along `axis` with the least moving: (order, channel axes, values after the axis).
 
         The axis is then either all of the channels or the outermost part of time.
@@ -90,23 +90,23 @@ class Layout:
         as_channels = x.size_of(order[:at]) == 1 and (channels > 1 or x.shape[axis] == 1)
         return order, at + as_channels, 0 if as_channels else x.size_of(order[at + 1 :])
 
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+    def reshape(self, x: Operand, shape: Sequence[int]) -> Operand:
         if isinstance(x, Stepped):
             return Stepped(x.values.reshape(shape), x.steps.reshape(shape))
-        if not isinstance(x, View):
+        if not isinstance(x, Computed):
             return x.reshape(shape)
         return replace(x, shape=_ghost(x.shape).reshape(shape).shape)
 
-    def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
+    def squeeze(self, x: Operand, axes: Sequence[int]) -> Operand:
         return self.reshape(x, _ghost(x.shape).squeeze(tuple(axes) or None).shape)
 
-    def expand(self, x: Value, axes: Sequence[int]) -> Value:
+    def expand(self, x: Operand, axes: Sequence[int]) -> Operand:
         return self.reshape(x, np.expand_dims(_ghost(x.shape), tuple(axes)).shape)
 
-    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+    def transpose(self, x: Operand, order: Sequence[int]) -> Operand:
         if isinstance(x, Stepped):
             return Stepped(x.values.transpose(order), x.steps.transpose(order))
-        if not isinstance(x, View):
+        if not isinstance(x, Computed):
             return x.transpose(order)
         shape = _ghost(x.shape).transpose(order).shape
         runs = x.runs_by_axis()
@@ -114,16 +114,16 @@ class Layout:
             moved = [axis % len(shape) for axis in order if x.shape[axis] > 1]
             if moved == sorted(moved):
                 return replace(x, shape=shape)
-            return self.transpose(View.laid(self.flat(x), x.shape), order)
-        return View(x.tensor, shape, merged(run for axis in order for run in runs[axis]))
+            return self.transpose(Computed.laid(self.flat(x), x.shape), order)
+        return Computed(x.tensor, shape, merged(run for axis in order for run in runs[axis]))
 
-    def swap(self, x: Value, first: int = -2, second: int = -1) -> Value:
+    def swap(self, x: Operand, first: int = -2, second: int = -1) -> Operand:
         order = list(range(len(x.shape)))
         order[first], order[second] = order[second], order[first]
         return self.transpose(x, order)
 
-    def concat(self, parts: Sequence[Value], axis: int) -> Value:
-        if not any(isinstance(part, View) for part in parts):
+    def concat(self, parts: Sequence[Operand], axis: int) -> Operand:
+        if not any(isinstance(part, Computed) for part in parts):
             self.draft.spend(sum(prod(part.shape) for part in parts))
             return np.concatenate([constant(part) for part in parts], axis)
         if len({resized(x.shape, axis, 0) for x in parts}) > 1:
@@ -132,22 +132,23 @@ class Layout:
         views = [self._as_view(part) for part in parts if part.shape[axis]]
         if len({x.tensor.quant for x in views}) > 1:
             raise UnsupportedError("it joins integers of different scales")
-        widest = max((x for x in parts if isinstance(x, View)), key=lambda x: x.shape[axis])
+        widest = max((x for x in parts if isinstance(x, Computed)), key=lambda x: x.shape[axis])
         order, cut, inner = self._along(widest, axis)
         tensors = [self.arranged(x, order, cut) for x in views]
         if inner:  # A loop appends to what it has joined so far, which need not be copied at each step.
             tensors = [part for x in tensors for part in self._parts(x, 1)]
         joined = self._join(tensors, int(inner > 0))
-        return View.laid(joined, resized(widest.shape, axis, sum(x.shape[axis] for x in views)), order)
+        return Computed.laid(joined, resized(widest.shape, axis, sum(x.shape[axis] for x in views)), order)
 
     def _join(self, parts: list[Tensor], axis: int) -> Tensor:
-        self.draft.spend(_VALUES_A_PART * len(parts))
         return self.add(form.Concat(axis), parts) if len(parts) > 1 else parts[0]
 
     def _parts(self, tensor: Tensor, axis: int) -> tuple[Tensor, ...]:
         """What it was joined from along that axis, or else itself."""
         node = self.draft.nodes.get(tensor)
-        return node.inputs if node and node.op == form.Concat(axis) else (tensor,)
+        parts = node.inputs if node and node.op == form.Concat(axis) else (tensor,)
+        self.draft.spend(VALUES_A_TENSOR * len(parts))
+        return parts
 
     def _cut(self, tensor: Tensor, axis: int, kept: range) -> Tensor:
         """Where the cut follows the seams of a concatenation, it takes the parts themselves."""
@@ -158,18 +159,18 @@ class Layout:
         ranges = (range(tensor.channels), kept) if axis else (kept, range(tensor.length))
         return self.add(form.Slice(*ranges), [tensor])
 
-    def _as_view(self, x: Value) -> View:
+    def _as_view(self, x: Operand) -> Computed:
         """A constant is made from padding, so that it does not depend on the input's values."""
-        if isinstance(x, View):
+        if isinstance(x, Computed):
             return x
         values = constant(x).ravel()
         one = self.add(form.Slice(range(1), range(1)), [self.draft.input])
         padded = self.add(form.Pad(channels=(values.size, 0)), [one])
         zeros = self.add(form.Slice(range(values.size), range(1)), [padded])
-        return View.laid(self.add(form.Affine.of(values.size, shift=values), [zeros]), x.shape)
+        return Computed.laid(self.add(form.Affine.of(values.size, shift=values), [zeros]), x.shape)
 
-    def slice(self, x: Value, axis: int, part: slice) -> Value:
-        if not isinstance(x, View):
+    def slice(self, x: Operand, axis: int, part: slice) -> Operand:
+        if not isinstance(x, Computed):
             return constant(x).swapaxes(axis, 0)[part].swapaxes(0, axis)
         axis = range(len(x.shape))[axis]
         kept = range(x.shape[axis])[part]
@@ -183,21 +184,21 @@ class Layout:
         if kept.step < 0 or (kept.step > 1 and inner > 1):
             return self._take(x, axis, np.arange(kept.start, kept.stop, kept.step))
         spread = range(kept[0] * (inner or 1), (kept[-1] + 1) * (inner or 1), kept.step)
-        return View.laid(
+        return Computed.laid(
             self._cut(self.arranged(x, order, cut), int(inner > 0), spread),
             resized(x.shape, axis, len(kept)),
             order,
         )
 
-    def split(self, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    def split(self, x: Operand, axis: int, sizes: Sequence[int]) -> list[Operand]:
         """A size of -1 takes what the others leave."""
         ends = np.cumsum([0, *(x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes)])
         if ends[-1] != x.shape[axis]:
             raise ModelError("its parts do not add up to its input")
         return [self.slice(x, axis, slice(*part)) for part in pairwise(ends.tolist())]
 
-    def gather(self, x: Value, axis: int, indices: Array) -> Value:
-        if not isinstance(x, View):
+    def gather(self, x: Operand, axis: int, indices: Array) -> Operand:
+        if not isinstance(x, Computed):
             self.draft.spend(indices.size * prod(x.shape))
             return np.asarray(constant(x).take(indices, axis))
         axis = range(len(x.shape))[axis]
@@ -208,27 +209,27 @@ class Layout:
             y = self._take(x, axis, np.where(indices < 0, indices + x.shape[axis], indices).ravel())
         return self.reshape(y, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
-    def _take(self, x: View, axis: int, indices: Array) -> View:
+    def _take(self, x: Computed, axis: int, indices: Array) -> Computed:
         order, cut, inner = self._along(x, axis)
         self.draft.spend(8 * len(indices) * inner)
         spread = (indices[:, None] * inner + np.arange(inner)).ravel() if inner else indices
         taken = self.add(form.Take(spread, int(inner > 0)), [self.arranged(x, order, cut)])
-        return View.laid(taken, resized(x.shape, axis, len(indices)), order)
+        return Computed.laid(taken, resized(x.shape, axis, len(indices)), order)
 
-    def tile(self, x: Value, counts: Sequence[int]) -> Value:
+    def tile(self, x: Operand, counts: Sequence[int]) -> Operand:
         for axis, (size, count) in enumerate(zip(x.shape, counts, strict=True)):
             if count != 1:
                 self.draft.spend(8 * size * abs(count))
                 x = self.gather(x, axis, np.arange(size * count) % size)
         return x
 
-    def count(self, start: Value, stop: Value, step: Value) -> Array:
+    def count(self, start: Operand, stop: Operand, step: Operand) -> Array:
         """As `range`."""
         first, last, by = (constant(part).item() for part in (start, stop, step))
         self.draft.spend(8 * abs(int((last - first) / by)))
         return np.arange(first, last, by, dtype=constant(start).dtype)
 
-    def broadcast(self, x: View, shape: Dims) -> View:
+    def broadcast(self, x: Computed, shape: Dims) -> Computed:
         """With as many axes as `shape`, and those of one repeated to fit it."""
         x = replace(x, shape=(1,) * (len(shape) - len(x.shape)) + x.shape)
         for axis, size in enumerate(shape):
@@ -239,12 +240,12 @@ class Layout:
 
     def pad(
         self,
-        x: View,
+        x: Computed,
         axis: int,
         before: int,
         after: int,
         mode: Literal["constant", "reflect", "symmetric", "edge", "wrap"] = "constant",
-    ) -> View:
+    ) -> Computed:
         """A constant is zeros, and an amount below zero crops."""
         axis = range(len(x.shape))[axis]
         x = computed(self.slice(x, axis, slice(max(-before, 0), min(after, 0) or None)))
@@ -257,4 +258,4 @@ class Layout:
         order, cut, inner = self._along(x, axis)
         op = form.Pad(time=(before * inner, after * inner)) if inner else form.Pad(channels=(before, after))
         padded = self.add(op, [self.arranged(x, order, cut)])
-        return View.laid(padded, resized(x.shape, axis, before + x.shape[axis] + after), order)
+        return Computed.laid(padded, resized(x.shape, axis, before + x.shape[axis] + after), order)

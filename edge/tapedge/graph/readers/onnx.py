@@ -15,7 +15,7 @@ from tapedge.graph.readers import onnx_sequences
 from tapedge.graph.readers.elementwise import Arithmetic, quant_of
 from tapedge.graph.readers.layers import Padding, Reduction, Sliding
 from tapedge.graph.readers.translate import Translator, first
-from tapedge.graph.readers.values import Value, View, computed, constant, dequantised, integers
+from tapedge.graph.readers.values import Computed, Operand, computed, constant, dequantised, integers
 
 OLDEST_OPSET = 7
 
@@ -64,7 +64,7 @@ class OnnxReader(Translator):
         self.zero_based = {self.net.input.tensor.quant} if listing.input.zero_point == 0 else set()
         """The scales whose zero point, signed or unsigned, is 0 in the file and so may be left out."""
 
-    def translate(self, operator: Operator, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    def translate(self, operator: Operator, inputs: Sequence[Operand | None]) -> Sequence[Operand]:
         kind, options = operator.kind, operator.options
         if options.get("block_size") or options.get("channels_last") or options.get("training_mode"):
             raise UnsupportedError("it is blocked, has its channels last, or is in training mode")
@@ -78,7 +78,7 @@ class OnnxReader(Translator):
             return [self._qlinear(kind, first(max(len(inputs), 9), inputs), options)]
         return [self._compute(kind, inputs, options)]
 
-    def _compute(self, kind: str, inputs: Sequence[Any], options: Options) -> Value:
+    def _compute(self, kind: str, inputs: Sequence[Any], options: Options) -> Operand:
         net = self.net
         x, second, third = first(3, inputs)
         match kind:
@@ -138,13 +138,13 @@ class OnnxReader(Translator):
                 return net.power(x, second)
         return self._activation(kind, inputs, options)
 
-    def _activation(self, kind: str, inputs: Sequence[Any], options: Options) -> Value:
+    def _activation(self, kind: str, inputs: Sequence[Any], options: Options) -> Operand:
         net = self.net
         x, second, third = first(3, inputs)
         match kind:
             case "Relu":
                 return net.clip(computed(x), low=0)
-            case "Clip" if not isinstance(x, View) and not options:
+            case "Clip" if not isinstance(x, Computed) and not options:
                 x = x if second is None else net.bound(False, x, second)
                 return constant(x if third is None else net.bound(True, x, third))
             case "Clip":
@@ -184,9 +184,9 @@ class OnnxReader(Translator):
                 return net.reshape(net.softmax(computed(rows), 1, log), x.shape)
         return self._move(kind, inputs, options)
 
-    def _move(self, kind: str, inputs: Sequence[Any], options: Options) -> Value:
+    def _move(self, kind: str, inputs: Sequence[Any], options: Options) -> Operand:
         net = self.net
-        x: Value = inputs[0]
+        x: Operand = inputs[0]
         second, third, fourth, fifth = first(4, inputs[1:])
         match kind:
             case "Identity":
@@ -195,7 +195,7 @@ class OnnxReader(Translator):
                 return x
             case "Cast" if tensor_dtype_to_np_dtype(options["to"]).kind in "biuf":
                 dtype = tensor_dtype_to_np_dtype(options["to"])
-                if isinstance(x, View) and dtype.kind == "f" and not x.tensor.quant:
+                if isinstance(x, Computed) and dtype.kind == "f" and not x.tensor.quant:
                     return x
                 return net.folded(lambda values: values.astype(dtype), x)
             case "Reshape":
@@ -236,19 +236,19 @@ class OnnxReader(Translator):
                 return net.count(x, second, third)
             case "ReduceProd" if len(x.shape) == 1 and second is None:
                 return np.asarray(constant(x).prod(keepdims=bool(options.get("keepdims", 1))))
-            case _ if kind in _OF_CONSTANTS:
+            case _ if kind in _OF_CONSTANTS and not options:
                 return net.folded(_OF_CONSTANTS[kind], *inputs)  # type: ignore[arg-type]
         raise UnsupportedError("it is not among the operators that are compiled")
 
-    def _split(self, inputs: Sequence[Any], options: Options, count: int) -> list[Value]:
+    def _split(self, inputs: Sequence[Any], options: Options, count: int) -> list[Operand]:
         x, given = first(2, inputs)
         axis = options.get("axis", 0)
         share = -(-x.shape[axis] // count)
         return self.net.split(x, axis, _listed(given, options, "split") or [share] * (count - 1) + [-1])
 
     def _pad(
-        self, x: View, amounts: list[int], fill: Value | None, axes: Value | None, options: Options
-    ) -> View:
+        self, x: Computed, amounts: list[int], fill: Operand | None, axes: Operand | None, options: Options
+    ) -> Computed:
         value = np.asarray(options.get("value", 0.0)) if fill is None else constant(fill)
         if (quant := x.tensor.quant) and value.dtype.kind != "f":
             zero = quant_of(1, value.item(), value.dtype.name).zero_point == quant.zero_point
@@ -262,7 +262,7 @@ class OnnxReader(Translator):
             x = self.net.pad(x, axis, before, after, mode)
         return x
 
-    def _qlinear(self, kind: str, inputs: list[Any], options: Options) -> Value:
+    def _qlinear(self, kind: str, inputs: list[Any], options: Options) -> Operand:
         at, twin = OUTPUT_SCALE_AT[kind], kind.removeprefix("QLinear").removeprefix("Q")
         triples = range(2, len(inputs), 3) if twin == "Concat" else range(0, min(at, 6), 3)
         axis = 0 if twin == "Conv" or options.get("transB") else 1
@@ -282,11 +282,11 @@ class OnnxReader(Translator):
             raise UnsupportedError("its output has no zero point")
         return self._quantise(y, inputs[at], inputs[at + 1], {})
 
-    def _quantise(self, x: Value, scale: Value | None, zero: Value | None, options: Options) -> Value:
+    def _quantise(self, x: Operand, scale: Operand | None, zero: Operand | None, options: Options) -> Operand:
         steps = constant(scale)
         dtype = tensor_dtype_to_np_dtype(options["output_dtype"]) if options.get("output_dtype") else np.uint8
         zeros = np.zeros(steps.shape, dtype) if zero is None else constant(zero)
-        if isinstance(x, View):
+        if isinstance(x, Computed):
             quant = quant_of(steps.item(), int(zeros.item()), zeros.dtype.name)
             if not zeros.any():
                 self.zero_based.add(quant)
@@ -296,9 +296,9 @@ class OnnxReader(Translator):
         stored = np.rint(constant(x) / grid.steps.astype(np.float32)) - np.rint(grid.values / grid.steps)
         return np.asarray(np.clip(stored, limits.min, limits.max), zeros.dtype)
 
-    def _dequantise(self, x: Value, scale: Value | None, zero: Value | None, axis: int) -> Value:
+    def _dequantise(self, x: Operand, scale: Operand | None, zero: Operand | None, axis: int) -> Operand:
         steps = constant(scale)
-        if not isinstance(x, View):
+        if not isinstance(x, Computed):
             self.net.draft.spend(prod(x.shape))
             zeros = np.zeros(steps.shape) if zero is None else constant(zero)
             return dequantised(constant(x), steps, np.broadcast_to(zeros, steps.shape), axis)
@@ -311,7 +311,7 @@ class OnnxReader(Translator):
         return self.net.dequantise(x, quant_of(steps.item(), int(zeros.item()), zeros.dtype.name))
 
 
-def _listed(given: Value | None, options: Options, name: str) -> list[int]:
+def _listed(given: Operand | None, options: Options, name: str) -> list[int]:
     """Newer opsets take as an input what older ones take as an attribute."""
     return integers(options.get(name, []) if given is None else given)
 

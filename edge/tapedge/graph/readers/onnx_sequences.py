@@ -10,7 +10,7 @@ from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.form import Recurrent
 from tapedge.graph.readers.layers import Layers
 from tapedge.graph.readers.translate import first
-from tapedge.graph.readers.values import Value, computed, constant, integers
+from tapedge.graph.readers.values import Operand, computed, constant, integers
 
 _GATES = {"GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 """Where ONNX keeps each of the graph form's gates."""
@@ -19,8 +19,8 @@ _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, Tru
 
 
 def fourier(
-    net: Layers, kind: str, inputs: Sequence[Value | None], options: Mapping[str, Any], opset: int
-) -> Value:
+    net: Layers, kind: str, inputs: Sequence[Operand | None], options: Mapping[str, Any], opset: int
+) -> Operand:
     """The transform of a real signal, with its real and imaginary parts on a last axis."""
     x, second, third, fourth = first(4, inputs)
     if not options.get("onesided", kind == "STFT") or options.get("inverse"):
@@ -43,8 +43,8 @@ def fourier(
 
 
 def recurrent(
-    net: Layers, kind: str, inputs: Sequence[Value | None], options: Mapping[str, Any]
-) -> list[Value]:
+    net: Layers, kind: str, inputs: Sequence[Operand | None], options: Mapping[str, Any]
+) -> list[Operand]:
     """The state after every step, and after the last."""
     x, weights, own, biases, lengths, *states = first(8, inputs)
     directions = _REVERSED[options.get("direction", "forward")]

@@ -15,8 +15,9 @@ from tapedge.graph.formats.tflite import parse
 from tapedge.graph.readers import tflite_sequences
 from tapedge.graph.readers.elementwise import Arithmetic, quant_of
 from tapedge.graph.readers.layers import Reduction, Sliding
+from tapedge.graph.readers.layout import VALUES_A_TENSOR
 from tapedge.graph.readers.translate import Translator, first
-from tapedge.graph.readers.values import Value, View, computed, constant, dequantised, integers
+from tapedge.graph.readers.values import Computed, Operand, computed, constant, dequantised, integers
 from tapedge.graph.scales import real_range
 
 _BOUNDS = {"RELU": (0, inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1)}
@@ -53,7 +54,7 @@ class TfliteReader(Translator):
         self.tensors, self.loops = listing.tensors, listing.loops
         self.floors: dict[str, list[tuple[int, int]]] = {}
         """Padding with the lowest value, left for the max pools that read it to apply."""
-        self.imaginary: dict[str, Value] = {}
+        self.imaginary: dict[str, Operand] = {}
         """The imaginary part of each complex tensor, whose value is its real part."""
         every = listing.operators + [operator for loop in self.loops.values() for operator in loop.operators]
         others = [operator.inputs for operator in every if operator.kind != "MAX_POOL_2D"]
@@ -66,14 +67,14 @@ class TfliteReader(Translator):
         if self.net.input.tensor.quant:
             self.values[listing.input_name] = self.net.dequantise(self.net.input)
 
-    def stored(self, name: str) -> Value:
+    def stored(self, name: str) -> Operand:
         values, tensor = constant(super().stored(name)), self.tensors[name]
         if values.dtype.kind not in "iu" or not len(tensor.scales):
             return values
         self.net.draft.spend(values.size)
         return dequantised(values, tensor.scales, tensor.zero_points, tensor.axis)
 
-    def translate(self, operator: Operator, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    def translate(self, operator: Operator, inputs: Sequence[Operand | None]) -> Sequence[Operand]:
         if operator.kind == "RFFT2D" or any(name in self.imaginary for name in operator.inputs):
             return self._complex(operator, inputs)
         if operator.kind == "WHILE":
@@ -83,19 +84,20 @@ class TfliteReader(Translator):
             return [self._rounded(operator.outputs[0], y)]
         result = self._compute(operator, inputs)
         outputs = result if isinstance(result, list) else [result]
-        if operator.options.get("fusedActivationFunction") and not isinstance(result, View):
+        if operator.options.get("fusedActivationFunction") and not isinstance(result, Computed):
             raise UnsupportedError("it clips a constant")
         return [
-            self._finished(operator, name, y) if isinstance(y, View) else y
+            self._finished(operator, name, y) if isinstance(y, Computed) else y
             for name, y in zip(operator.outputs, outputs, strict=True)
         ]
 
-    def _loop(self, operator: Operator, state: Sequence[Any]) -> Sequence[Value]:
+    def _loop(self, operator: Operator, state: Sequence[Any]) -> Sequence[Operand]:
         """Step by step, as long as constants decide when it ends. Keras writes its recurrent layers so."""
 
-        def call(role: str) -> list[Value]:
+        def call(role: str) -> list[Operand]:
             subgraph = self.loops[operator.options[role]]
             self.values.update(zip(subgraph.inputs, state, strict=True))
+            self.net.draft.spend(VALUES_A_TENSOR * len(subgraph.inputs + subgraph.outputs))
             self.walk(subgraph.operators)
             if self.imaginary.keys() & subgraph.outputs:
                 raise UnsupportedError("it carries complex values")
@@ -105,7 +107,7 @@ class TfliteReader(Translator):
             state = call("bodySubgraphIndex")
         return state
 
-    def _complex(self, operator: Operator, inputs: Sequence[Any]) -> list[Value]:
+    def _complex(self, operator: Operator, inputs: Sequence[Any]) -> list[Operand]:
         net, kind, (x, *others), (name,) = self.net, operator.kind, inputs, operator.outputs
         if kind == "RFFT2D":
             rows, size = integers(others[0])
@@ -126,15 +128,15 @@ class TfliteReader(Translator):
         self.imaginary[name] = moved.pop()
         return moved
 
-    def _finished(self, operator: Operator, name: str, y: View) -> View:
+    def _finished(self, operator: Operator, name: str, y: Computed) -> Computed:
         y = self.net.clip(y, *_FUSED_BOUNDS[_index(operator.options.get("fusedActivationFunction", 0))])
         if operator.kind in _SAME_SCALE:
-            sources = [x for x in operator.inputs if isinstance(self.values.get(x), View)]
+            sources = [x for x in operator.inputs if isinstance(self.values.get(x), Computed)]
             if any(self._quant(source) != self._quant(name) for source in sources):
                 raise UnsupportedError("its input and its output differ in scale")
         return self._rounded(name, y)
 
-    def _rounded(self, name: str, y: View) -> View:
+    def _rounded(self, name: str, y: Computed) -> Computed:
         quant = self._quant(name)
         return self.net.dequantise(self.net.quantise(y, quant)) if quant else y
 
@@ -146,21 +148,21 @@ class TfliteReader(Translator):
             raise UnsupportedError(f"it works on {tensor.dtype} values without a single scale")
         return quant_of(tensor.scales[0], tensor.zero_points[0], tensor.dtype)
 
-    def _compute(self, operator: Operator, inputs: Sequence[Any]) -> Value | list[Value]:
+    def _compute(self, operator: Operator, inputs: Sequence[Any]) -> Operand | list[Operand]:
         net, kind, options = self.net, operator.kind, operator.options
         x, second = first(2, inputs)
         match kind:
             case "QUANTIZE":
                 return computed(x)
             case "DEQUANTIZE":
-                return x if isinstance(x, View) else constant(x).astype(np.float32)
+                return x if isinstance(x, Computed) else constant(x).astype(np.float32)
             case "CONV_2D" | "DEPTHWISE_CONV_2D":
                 weights = net.transpose(second, (0, 3, 1, 2) if kind == "CONV_2D" else (3, 0, 1, 2))
                 sliding = _sliding(weights.shape[2:], options)
                 return net.conv(computed(x), weights, self._bias(operator), sliding)
             case "FULLY_CONNECTED" if not options.get("weightsFormat"):
                 rows = x if options.get("keepNumDims") else net.reshape(x, (-1, second.shape[1]))
-                if isinstance(rows, View) and not isinstance(second, View):
+                if isinstance(rows, Computed) and not isinstance(second, Computed):
                     return net.dense(rows, second, self._bias(operator))
                 y, bias = net.matmul(rows, net.swap(second)), self._bias(operator)
                 return y if bias is None else net.arithmetic("add", y, bias)
@@ -204,9 +206,9 @@ class TfliteReader(Translator):
                 return net.softmax(net.affine(computed(x), options["beta"]), -1)
         return self._move(operator, inputs)
 
-    def _move(self, operator: Operator, inputs: Sequence[Any]) -> Value | list[Value]:
+    def _move(self, operator: Operator, inputs: Sequence[Any]) -> Operand | list[Operand]:
         net, kind, options = self.net, operator.kind, operator.options
-        x: Value = inputs[0]
+        x: Operand = inputs[0]
         second, third, fourth = first(3, inputs[1:])
         match kind:
             case "RESHAPE":
@@ -279,7 +281,7 @@ class TfliteReader(Translator):
                 return net.folded(_OF_CONSTANTS[kind], x, second)
         raise UnsupportedError("it is not among the operators that are compiled")
 
-    def _bias(self, operator: Operator) -> Value | None:
+    def _bias(self, operator: Operator) -> Operand | None:
         """An int32 bias is in units of input scale x weight scale, whatever scale it declares."""
         source, weights, name, *_ = *operator.inputs, ""
         if self.tensors[weights].dtype == "int8" and self.tensors[weights].zero_points.any():
@@ -298,12 +300,12 @@ class TfliteReader(Translator):
             raise UnsupportedError("it pads with something other than zeros")
         self.floors[name] = [(before, after) for before, after in amounts[1:3].tolist()]
 
-    def _padded(self, x: View, amounts: Array, first_axis: int) -> View:
+    def _padded(self, x: Computed, amounts: Array, first_axis: int) -> Computed:
         for axis, (before, after) in enumerate(amounts.tolist(), first_axis):
             x = self.net.pad(x, axis, before, after)
         return x
 
-    def _strided_slice(self, x: Value, parts: list[tuple[int, int, int]], options: Any) -> Value:
+    def _strided_slice(self, x: Operand, parts: list[tuple[int, int, int]], options: Any) -> Operand:
         """Python's indexing: each part is a slice, or by its bit in a mask an index, None or an ellipsis."""
         axis = 0
         for number, (start, end, step) in enumerate(parts):
@@ -322,7 +324,7 @@ class TfliteReader(Translator):
                 x, axis = self.net.slice(x, axis, part), axis + 1
         return x
 
-    def _dealt(self, x: View, blocks: list[int], amounts: Array, to_batch: bool) -> View:
+    def _dealt(self, x: Computed, blocks: list[int], amounts: Array, to_batch: bool) -> Computed:
         """Samples are dealt out over a batch, or gathered from it. `Layers.conv` sees through both."""
         net, count = self.net, len(blocks)
         if min(blocks) < 1:

@@ -11,10 +11,11 @@ from tapedge.graph.form import Graph
 from tapedge.graph.formats.listing import MAX_OPERATORS, Listing, Operator
 from tapedge.graph.readers.elementwise import quant_of
 from tapedge.graph.readers.layers import Layers
-from tapedge.graph.readers.values import Value, computed
+from tapedge.graph.readers.layout import VALUES_A_TENSOR
+from tapedge.graph.readers.values import Operand, computed
 
 
-def first(count: int, inputs: Sequence[Value | None]) -> list[Any]:
+def first(count: int, inputs: Sequence[Operand | None]) -> list[Any]:
     """So many inputs, with None for those left out. `Translator` words what a missing one leads to."""
     return [*inputs, *[None] * count][:count]
 
@@ -25,14 +26,14 @@ class Translator(ABC):
         quant = None if "float" in port.dtype else quant_of(port.scale, port.zero_point, port.dtype)
         self.listing = listing
         self.net = Layers(listing.input_shape, quant, channels_last)
-        self.values: dict[str, Value] = {listing.input_name: self.net.input}
+        self.values: dict[str, Operand] = {listing.input_name: self.net.input}
         self._walked = 0
 
     @abstractmethod
-    def translate(self, operator: Operator, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    def translate(self, operator: Operator, inputs: Sequence[Operand | None]) -> Sequence[Operand]:
         """An operator's outputs."""
 
-    def stored(self, name: str) -> Value:
+    def stored(self, name: str) -> Operand:
         """The constant of that name."""
         if name not in self.listing.constants:
             raise UnsupportedError("it reads a side output, a variable, or a tensor out of order")
@@ -53,6 +54,7 @@ class Translator(ABC):
         for number, operator in enumerate(operators):
             self.net.name = f"{operator.kind.lower()}_{number}"
             where = f"operator {number}, {operator.kind}"
+            self.net.draft.spend(VALUES_A_TENSOR * len(operator.inputs + operator.outputs))
             try:
                 inputs = [self.value(name) if name else None for name in operator.inputs]
                 outputs = self.translate(operator, inputs)
@@ -63,7 +65,7 @@ class Translator(ABC):
                 # Whether it is damaged or only unusual is for the file's own runtime to say.
                 raise UnsupportedError(f"{where}: its inputs or options are not understood") from error
 
-    def value(self, name: str) -> Value:
+    def value(self, name: str) -> Operand:
         if name not in self.values:
             self.values[name] = self.stored(name)
         return self.values[name]

@@ -16,7 +16,7 @@ Run = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class View:
+class Computed:
     """A computed tensor of the file. Nested loops over `runs` visit `tensor`'s values in the file's order."""
 
     tensor: Tensor
@@ -24,11 +24,13 @@ class View:
     runs: tuple[Run, ...]
 
     @staticmethod
-    def laid(tensor: Tensor, shape: Sequence[int], order: Iterable[int] | None = None) -> "View":
+    def laid(tensor: Tensor, shape: Sequence[int], order: Iterable[int] | None = None) -> "Computed":
         """A view of a tensor that holds these axes in `order`, outermost first."""
         axes = list(range(len(shape)) if order is None else order)
         strides = {axis: prod(shape[inner] for inner in axes[at + 1 :]) for at, axis in enumerate(axes)}
-        return View(tensor, tuple(shape), merged((size, strides[axis]) for axis, size in enumerate(shape)))
+        return Computed(
+            tensor, tuple(shape), merged((size, strides[axis]) for axis, size in enumerate(shape))
+        )
 
     def runs_by_axis(self) -> list[list[Run]] | None:
         """None if a reshape has cut a run unevenly."""
@@ -81,18 +83,18 @@ class Stepped:
         return tuple(self.values.shape)
 
 
-Value = View | Stepped | Array
+Operand = Computed | Stepped | Array
 
 
-def constant(value: Value | None) -> Array:
+def constant(value: Operand | None) -> Array:
     if value is None:
         raise ModelError("an input is missing")
-    if isinstance(value, View):
+    if isinstance(value, Computed):
         raise UnsupportedError("it is given a computed tensor where only a constant is covered")
     return value.values if isinstance(value, Stepped) else value
 
 
-def integers(value: Value | Sequence[int] | None) -> list[int]:
+def integers(value: Operand | Sequence[int] | None) -> list[int]:
     """A shape, or a list of axes or positions."""
     values = np.asarray(value) if isinstance(value, Sequence) else constant(value)
     if values.size > 64:
@@ -100,8 +102,8 @@ def integers(value: Value | Sequence[int] | None) -> list[int]:
     return [int(number) for number in values.ravel()]
 
 
-def computed(value: Value | None) -> View:
-    if not isinstance(value, View):
+def computed(value: Operand | None) -> Computed:
+    if not isinstance(value, Computed):
         raise UnsupportedError("it is given a constant where only a computed tensor is covered")
     return value
 

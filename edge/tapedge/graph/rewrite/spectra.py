@@ -48,7 +48,7 @@ def _origins(draft: Draft, tensor: Tensor, places: Array) -> Iterator[_Origin]:
         if not node or any(x.quant for x in node.inputs) or sum(x.size for x in node.inputs) > MOST_VALUES:
             return
         op, source = node.op, node.inputs[0]
-        draft.spend(at.tensor.size)
+        draft.spend(4 * (at.places.size + sum(x.size for x in node.inputs)))
         if isinstance(op, _MOVES):
             starts = np.cumsum([1, *(x.size for x in node.inputs)])
             labels = [
@@ -72,7 +72,7 @@ def _origins(draft: Draft, tensor: Tensor, places: Array) -> Iterator[_Origin]:
 def frames_into_spectrum(draft: Draft, node: Node) -> Tensor | None:
     """Frames that were cut, tapered and padded beforehand are taken from the signal itself."""
     op, (x,) = node.op, node.inputs
-    if not isinstance(op, Spectrum) or node.output.length * len(op.taper) > MOST_VALUES:
+    if not isinstance(op, Spectrum) or max(node.output.length * len(op.taper), x.size) > MOST_VALUES:
         return None
     frames = windows(np.arange(x.size)[None, None], op.window, 0)[0, 0]
     for at in reversed(list(_origins(draft, x, frames))[1:]):
@@ -163,6 +163,7 @@ def _power(draft: Draft, first: Node | None, second: Node | None, rows: Array) -
         plain = all(not op.bias.any() and (op.low, op.high) == (-np.inf, np.inf) for op in (a, b))
         if signal.quant or not plain or a.window.down or a.window.dilation > 1:
             return None
+        draft.spend(16 * rows.size * a.window.width)
         if (basis := _basis(a.weights[rows[0], 0] + 1j * b.weights[rows[1], 0].astype(np.float64))) is None:
             return None
         spectrum, bins = Spectrum(*basis[:2], a.window.stride), basis[2]
