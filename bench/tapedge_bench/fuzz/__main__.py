@@ -17,9 +17,12 @@ def fuzz(
     models: Annotated[Path, typer.Option(exists=True, help="Small networks to damage.")] = Path(
         "tests/graph/exported"
     ),
+    released: Annotated[Path, typer.Option(exists=True, help="Models of earlier releases.")] = Path(
+        "tests/migrations"
+    ),
 ) -> None:
     """Damage files at random. Anything but an answer or a clear error is a fault."""
-    campaign = Campaign(targets(models), seed, sample)
+    campaign = Campaign(targets(models, released), seed, sample)
     campaign.run(range(first, first + cases))
     for (name, outcome), count in sorted(campaign.outcomes.items()):
         print(f"{name:11}{outcome:21}{count:8,}")

@@ -19,7 +19,7 @@ from tapedge.graph import interpreter
 from tapedge.graph.blend import Blend
 from tapedge.graph.builder import Expression, build
 from tapedge.graph.card import Card, Check, Probe, Thresholds
-from tapedge.graph.card_file import read_card, with_card
+from tapedge.graph.card_file import read_card, stored_card_text, with_card
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.kelm import Kelm
@@ -50,8 +50,8 @@ class Target:
     check: Trial
 
 
-def targets(models: Path) -> dict[str, Target]:
-    """`models` is a folder of small networks."""
+def targets(models: Path, released: Path) -> dict[str, Target]:
+    """`models` is a folder of small networks, and `released` one of models that earlier releases wrote."""
     rng = np.random.default_rng(0)
     kelm = Kelm(*(rng.normal(size=shape) for shape in ((3,), (3, 2), (4, 2), (4, 2))))
     card = Card(
@@ -67,9 +67,14 @@ def targets(models: Path) -> dict[str, Target]:
     blend = Blend(rng.normal(size=(features.size, 2)), np.zeros(2), ((np.arange(3), kelm),))
     archives = [npz_bytes(blend.matrices(), card.to_json()), npz_bytes(kelm.matrices(), b"")]
 
+    def old(suffix: str) -> list[bytes]:
+        return [path.read_bytes() for path in sorted(released.rglob(f"*{suffix}"))]
+
+    cards = [card.to_json(), *map(stored_card_text, old(".tflite"))]
+
     def networks(suffix: str) -> list[bytes]:
         found = [path.read_bytes() for path in sorted(models.glob(f"*{suffix}"))]
-        return [*found, with_card(WRITERS[suffix](build(blend.expression(features))), card)]
+        return [*found, *old(suffix), with_card(WRITERS[suffix](build(blend.expression(features))), card)]
 
     table = "file,label,specimen,x_mm,y_mm\ncase.csv,sound,a,1.5,2\n./CASE.csv,void,b,,\n"
     tables = [table.encode(), f"Job 7\n\n{table}".replace(",", ";").replace("\n", "\r\n").encode("utf-16")]
@@ -77,8 +82,8 @@ def targets(models: Path) -> dict[str, Target]:
     return {
         "tflite": Target(".tflite", 22, networks(".tflite"), damage.flatbuffer, _network),
         "onnx": Target(".onnx", 22, networks(".onnx"), damage.protobuf, _network),
-        "npz": Target(".npz", 12, archives, damage.zip_member, _matrices),
-        "card": Target(".json", 12, [card.to_json()], damage.json_value, _card),
+        "npz": Target(".npz", 12, archives + old(".npz"), damage.zip_member, _matrices),
+        "card": Target(".json", 12, cards, damage.json_value, _card),
         "pickle": Target(".pkl", 12, [pickle.dumps(taps, n) for n in (2, 4, 5)], damage.any_bytes, _pickle),
         "checkpoint": Target(".pkl", 8, [_saved_module()], damage.zip_member, _checkpoint),
         "labels": Target(".csv", 12, tables, damage.any_bytes, _labels),
