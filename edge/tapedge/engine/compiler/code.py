@@ -159,13 +159,11 @@ class Value:
         """All the lanes, a power of two, merged into one."""
         return self if len(self) == 1 else merge(*self.split(len(self) // 2)).reduce(merge)
 
-    def pinned(self) -> "Value":
-        """One vector register, whose making LLVM may not regroup with what follows."""
-        signature, register = (
-            ir.FunctionType(self.ir.type, [self.ir.type]),
-            "w" if self.code.target.arm else "v",
-        )
-        return self._like(self.code.builder.asm(signature, "", f"={register},0", [self.ir], side_effect=True))
+    def pinned(self, in_place: bool = True) -> "Value":
+        """One vector register, whose making LLVM may not regroup with what follows, nor move if `in_place`."""
+        signature, register = ir.FunctionType(self.ir.type, [self.ir.type]), "w" if self.code.target.arm else "v"
+        pin = self.code.builder.asm(signature, "", f"={register},0", [self.ir], side_effect=in_place)
+        return self._like(pin)
 
     def lane(self, index: int) -> "Value":
         return Value(

@@ -58,9 +58,8 @@ class Dot:
         if not target.arm:
             fused = target.has("fma") and self.step in (_float, _vpdpbusd)
             return vectors + 1 + (not fused) + (self.step is _vpmaddubsw)
-        if self.step is _smlal_int8:
-            return 2 * vectors + 8
-        return vectors + -(-rows * self.word_bytes // 16) + 1
+        spread = -(-rows * self.word_bytes // 16)
+        return 2 * vectors + max(spread + 6, 8) if self.step is _smlal_int8 else vectors + spread + 1
 
 
 def choose_dot(target: Target, weights: Array) -> Dot:

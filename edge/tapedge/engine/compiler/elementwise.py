@@ -49,9 +49,15 @@ class Elementwise:
         """`apply` from int8 values in the high bytes of int16 to int16, if it `widens`."""
         if self.shift is None:
             return high_bytes >> 8
-        vectors = high_bytes.split(min(len(high_bytes), high_bytes.code.target.vector_bytes // 2))
-        scaled = join([_scale(vector, constants, self.shift) for vector in vectors])
-        return scaled.maximum(constants.get("low", -128)).minimum(constants.get("high", 127))
+        code = high_bytes.code
+        vectors = high_bytes.split(min(len(high_bytes), code.target.vector_bytes // 2))
+        if code.target.arm:
+            # A saturating shift up and a plain one down do the work of a shift and two bounds.
+            scaled = (_scale(vector, constants, 0) for vector in vectors)
+            up = (code.call("llvm.aarch64.neon.sqshl.v8i16", x, x, x.match(8 - self.shift)) for x in scaled)
+            return _clip(join(list(up)) >> 8, constants)
+        whole = join([_scale(vector, constants, self.shift) for vector in vectors])
+        return whole.maximum(constants.get("low", -128)).minimum(constants.get("high", 127))
 
 
 @dataclass(frozen=True, eq=False)

@@ -177,7 +177,7 @@ def plan_indirect(plan: Plan, view: View, layer: Layer) -> View:
     )
     operands = *turns, biases, layer.epilogue.table(tile.outputs)
     # A run may read a whole vector of words, or a depthwise tile its channels, past the last that it needs.
-    reach = int(turns.offsets.max()) + taps * tap_bytes + max(tile.outputs, 8) * layer.dot.word_bytes
+    reach = int(turns.offsets.max()) + taps * tap_bytes + (tile.outputs + 8) * layer.dot.word_bytes
     reach += tile.rows * (apart or 0)
     tables: dict[tuple[int, int], Array] = {}
     for rows, columns in layer.bands():

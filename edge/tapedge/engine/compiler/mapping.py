@@ -9,7 +9,7 @@ import numpy as np
 from tapedge.engine.compiler.code import F32, Code, Element
 from tapedge.engine.compiler.elementwise import Constants, Elementwise
 from tapedge.engine.compiler.layout import channels_first, channels_last, transposed
-from tapedge.engine.compiler.pack import lanes_for, load_strided
+from tapedge.engine.compiler.pack import lanes_for, load_strided, most_lanes
 from tapedge.engine.compiler.plan import Address, Plan, View, round_up
 
 
@@ -68,7 +68,7 @@ def plan_map(
     whole = constants.uniform and samples <= spacing <= min(2 * samples, samples + 64)
     count, span = (1, (rows - 1) * spacing + samples) if whole else (rows, samples)
 
-    lanes = lanes_for(span, 16 if element == F32 else max(plan.target.vector_bytes, 32))
+    lanes = lanes_for(span, most_lanes(plan.target, size, views[0].element, element, 1))
     room, by_lane = round_up(span, lanes), last and not constants.uniform
     result, pitch = plan.tensor(count, span, element, room)
     views = [replace(x, rows=np.resize(x.rows, count), step=x.step * (x.length > 1)) for x in views]

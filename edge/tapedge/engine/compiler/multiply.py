@@ -155,12 +155,15 @@ class Multiply:
 
         @cache
         def load(first: Pointer, offset: int, lanes: int) -> Value:
-            return (first + offset).load(dot.word, lanes)
+            words = (first + offset).load(dot.word, lanes)
+            return words.pinned(in_place=False) if dot.word_bytes == 2 and lanes == 8 else words
 
         def whole(first: Pointer, offset: int) -> list[Value]:
-            return [
-                load(first, offset + n * tile.lanes * dot.word_bytes, tile.lanes) for n in range(tile.vectors)
-            ]
+            # Where two vectors of words fit in a register, one load brings both.
+            both = 2 if dot.word_bytes == 2 and tile.vectors > 1 else 1
+            size = both * tile.lanes
+            loaded = (load(first, offset + n * size * dot.word_bytes, size) for n in range(-(-tile.vectors // both)))
+            return [part for vector in loaded for part in vector.split(tile.lanes)][: tile.vectors]
 
         def spread(first: Pointer, offset: int, word: int) -> list[Value]:
             lane = word % together
@@ -183,6 +186,8 @@ class Multiply:
                     if self.depthwise
                     else spread(first, offset, tap if self.indirect else row)
                 )
+            # NEON takes one lane only of its second operand.
+            x, w = (w, x) if together > 1 and not (tile.along_time or self.depthwise) else (x, w)
             for total, *operands in zip(sets[(step + tap) % len(sets)][row], x, w, strict=True):
                 total.set(dot.step(total.get(), *operands))
 

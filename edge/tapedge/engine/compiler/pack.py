@@ -107,7 +107,9 @@ class Packer:
         lanes: int | None = None,
     ) -> "Packer":
         element = element or constants.op.result(view.element)
-        lanes = lanes or lanes_for(view.length, _most_lanes(plan.target, view, element, group))
+        lanes = lanes or lanes_for(
+            view.length, most_lanes(plan.target, view.step, view.element, element, group)
+        )
         kernel = Pack(view.element, view.step, constants.op, element, group, lanes, unsigned, 0, 0)
         rows = np.resize(view.rows, round_up(len(view.rows), group))
         word = np.full(4 // element.itemsize, int(fill) ^ -128 if unsigned else fill, element)
@@ -154,11 +156,14 @@ class Packer:
         return out - before * self.word_bytes
 
 
-def _most_lanes(target: Target, view: View, element: Element, group: int) -> int:
-    if view.step > SMALL_STRIDE * view.element.itemsize:
-        return 16 if view.step <= MAX_SHUFFLED_STEP else 8
-    # Two vectors at least, so that a core that runs in order has other work while it waits.
-    return max(target.vector_bytes, 32) if group == 1 and element != F32 else 16
+def most_lanes(target: Target, step: int, source: Element, element: Element, group: int) -> int:
+    """For samples `step` bytes apart that become `element`s in words of `group`."""
+    if step > SMALL_STRIDE * source.itemsize:
+        return 16 if step <= MAX_SHUFFLED_STEP else 8
+    if group > 1 or element == F32:
+        return 16
+    # A core that runs in order needs several vectors, to have other work while it waits.
+    return 64 if target.in_order else max(target.vector_bytes, 32)
 
 
 def copy(

@@ -59,9 +59,10 @@ def plan_products(
     channels = np.arange(len(biases)) % len(conv.weights)
     table = conv.epilogue.take(channels).table(1 if tile.along_time else tile.outputs)
     # A core that runs in order waits at the top of each turn of the loop, so it gets longer turns.
-    runs = largest_factor(
-        len(offsets), max((IN_ORDER_STEPS if plan.target.in_order else tile.sets) // taps, 1)
-    )
+    most = max((IN_ORDER_STEPS if plan.target.in_order else tile.sets) // taps, 1)
+    runs = min(range(1, most + 1), key=lambda runs: -(-len(offsets) // runs) * (runs * taps + 0.4))
+    offsets = pad_to(offsets, runs, "edge")
+    weights = pad_to(weights.swapaxes(0, 1), runs * taps).swapaxes(0, 1)
     tap_bytes = schedule.hop * dot.word_bytes * (taps > 1)
     kernel = Multiply(dot, tile, runs, taps, tap_bytes, conv.epilogue.op, conv.pool)
     turns = Turns.of(
