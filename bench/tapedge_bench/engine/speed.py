@@ -1,14 +1,16 @@
 """Races the engine against LiteRT and ONNX Runtime on a folder of files named `NETWORK-ANYTHING.SUFFIX`.
 
-python -m tapedge_bench.engine.speed FOLDER [--files] [--plot FILE]
+python -m tapedge_bench.engine.speed FOLDER [--files] [--avx2] [--plot FILE]
 """
 
+from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
 
 import typer
 
 from tapedge_bench.compare import Contestant, race
+from tapedge_bench.engine.avx2 import held_to_avx2
 
 
 def _fastest(field: list[Contestant], native: bool) -> Contestant:
@@ -50,9 +52,24 @@ def _plot(fields: dict[str, list[Contestant]], path: Path) -> None:
 
 
 def main(
-    folder: Path, seconds: float = 2, paced_rounds: int = 9, files: bool = False, plot: Path | None = None
+    folder: Path,
+    seconds: float = 2,
+    paced_rounds: int = 9,
+    files: bool = False,
+    avx2: bool = False,
+    plot: Path | None = None,
 ) -> None:
-    """Print a Markdown table with a row a network or, with --files, a row a file."""
+    """Print a Markdown table with a row a network or, with --files, a row a file.
+
+    With --avx2, every contestant is held to AVX2.
+    """
+    with held_to_avx2() if avx2 else nullcontext():
+        fields = _race_all(folder, seconds, paced_rounds, files)
+    if plot:
+        _plot(fields, plot)
+
+
+def _race_all(folder: Path, seconds: float, paced_rounds: int, files: bool) -> dict[str, list[Contestant]]:
     paths = sorted(path for path in folder.glob("*-*") if path.suffix in (".tflite", ".onnx"))
     print("| Network | Native, µs | Fastest peer, µs | Lead | Lead, paced | Least lead on one file |")
     print("|---|---|---|---|---|---|")
@@ -66,8 +83,7 @@ def main(
         )
         for file, field in singly.items() if files else ():
             print(_row(file, field), "|")
-    if plot:
-        _plot(fields, plot)
+    return fields
 
 
 if __name__ == "__main__":

@@ -161,7 +161,10 @@ class Value:
 
     def pinned(self, in_place: bool = True) -> "Value":
         """One vector register, whose making LLVM may not regroup with what follows, nor move if `in_place`."""
-        signature, register = ir.FunctionType(self.ir.type, [self.ir.type]), "w" if self.code.target.arm else "v"
+        signature, register = (
+            ir.FunctionType(self.ir.type, [self.ir.type]),
+            "w" if self.code.target.arm else "v",
+        )
         pin = self.code.builder.asm(signature, "", f"={register},0", [self.ir], side_effect=in_place)
         return self._like(pin)
 

@@ -162,7 +162,9 @@ class Multiply:
             # Where two vectors of words fit in a register, one load brings both.
             both = 2 if dot.word_bytes == 2 and tile.vectors > 1 else 1
             size = both * tile.lanes
-            loaded = (load(first, offset + n * size * dot.word_bytes, size) for n in range(-(-tile.vectors // both)))
+            loaded = (
+                load(first, offset + n * size * dot.word_bytes, size) for n in range(-(-tile.vectors // both))
+            )
             return [part for vector in loaded for part in vector.split(tile.lanes)][: tile.vectors]
 
         def spread(first: Pointer, offset: int, word: int) -> list[Value]:
