@@ -68,7 +68,7 @@ class Builder:
         window = Window(width, self.pick(1, 1, 1, 2, 3, 4, 8, width), dilation, tuple(pad))
         return window if span <= length + sum(pad) else self.window(pool)
 
-    def conv(self, outputs=None, groups=None, window=None):
+    def conv(self, outputs=None, groups=None, window=None, pool=True):
         x, rng, window = self.last, self.rng, window or self.window(pool=False)
         groups = groups or self.pick(1, 1, 1, *(n for n in (2, 3) if x.channels % n == 0))
         shape = (outputs or self.pick(*CHANNELS)) * groups, x.channels // groups, window.taps
@@ -87,7 +87,7 @@ class Builder:
             )
         self.add(form.Conv(weights, bias, window, groups, scales, *self.bounds()))
         sizes = window.sizes_after(x.length)
-        if min(sizes) > 1 and rng.random() < 0.3:
+        if pool and min(sizes) > 1 and rng.random() < 0.3:
             halving = Window(2, 2)
             axes = (self.pick(halving, halving, Window(1)) for _ in sizes)
             self.add(form.MaxPool(Window.over_image(*axes, sizes[1]) if window.down else halving))

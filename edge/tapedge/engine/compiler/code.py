@@ -160,7 +160,7 @@ class Value:
         return self if len(self) == 1 else merge(*self.split(len(self) // 2)).reduce(merge)
 
     def pinned(self, in_place: bool = True) -> "Value":
-        """One vector register, whose making LLVM may not regroup with what follows, nor move if `in_place`."""
+        """One vector register, which LLVM may not regroup with what follows, nor move if `in_place`."""
         signature, register = (
             ir.FunctionType(self.ir.type, [self.ir.type]),
             "w" if self.code.target.arm else "v",

@@ -16,6 +16,7 @@ from tapedge.engine.compiler.products import Convolution, Feed, plan_products
 from tapedge.engine.compiler.schedule import Schedule, choose_schedule
 from tapedge.engine.compiler.slide import plan_sums
 from tapedge.engine.compiler.winograd import choose_points, plan_winograd
+from tapedge.engine.compiler.winograd_images import plan_through_points, through_points
 from tapedge.graph.form import Window
 
 
@@ -40,9 +41,9 @@ def plan_convolution(plan: Plan, view: View, conv: Convolution) -> View:
         pool,
     )
     if conv.window.down or _suits_channels_last(plan, view, conv, layer):
-        return plan_indirect(
-            plan, plan_map(plan, [view], conv.prologue) if conv.prologue.op.parts else view, layer
-        )
+        view = plan_map(plan, [view], conv.prologue) if conv.prologue.op.parts else view
+        way = through_points(layer, conv.bias)
+        return plan_through_points(plan, view, way) if way else plan_indirect(plan, view, layer)
     view, parts = channels_first(plan, view) if view.lanes_along_channels else view, []
     for group in range(conv.groups):
         reads, writes = slice(group * inputs, (group + 1) * inputs), slice(group * each, (group + 1) * each)

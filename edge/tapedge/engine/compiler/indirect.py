@@ -27,6 +27,8 @@ from tapedge.graph.form import Window
 MAX_BAND_BYTES = 200_000
 """Every band reads all the weights, so a layer with many has bands up to this size, for the second cache."""
 
+_FETCH_CYCLES = 0.2
+"""For a byte of weights that are too many to stay in the caches."""
 _MIN_BAND_SAMPLES = 48
 _MAX_ADDRESSES = 8
 """The rows of a tile that can each keep an address in a register."""
@@ -61,6 +63,10 @@ class Layer:
         return self.groups * (1 if self.weights is None else self.weights.shape[1])
 
     @property
+    def weight_bytes(self) -> int:
+        return 0 if self.weights is None else self.weights.size * self.dot.element.itemsize
+
+    @property
     def stacked(self) -> int:
         """A depthwise layer fills each word with taps from this many rows; others fill it with channels."""
         return self.dot.group if self.depthwise else 1
@@ -83,8 +89,7 @@ class Layer:
         """The output's rows and columns in one band: whole rows, or a piece of as few as the pool allows."""
         (rows, columns), (down, across) = self.shape, self.image.axes
         sample_bytes = self.channels * self.stacked * self.dot.element.itemsize * down.stride * across.stride
-        weight_bytes = 0 if self.weights is None else self.weights.size * self.dot.element.itemsize
-        budget = min(max(BLOCK_BYTES, weight_bytes), MAX_BAND_BYTES)
+        budget = min(max(BLOCK_BYTES, self.weight_bytes), MAX_BAND_BYTES)
         samples = max(budget // sample_bytes, _MIN_BAND_SAMPLES, 2 * across.span // across.stride)
         # Neighbouring bands each pack the rows that they share.
         shared = max((down.width - 1) // self.stacked * self.stacked * down.dilation + 1 - down.stride, 0)
@@ -149,7 +154,7 @@ class Layer:
             return count * (each + 2 * tile.rows * (not self.evenly(tile)))
 
         best = min(tiles, key=cycles)
-        return best, cycles(best)
+        return best, cycles(best) + (self.weight_bytes > MAX_BAND_BYTES) * self.weight_bytes * _FETCH_CYCLES
 
 
 def plan_indirect(plan: Plan, view: View, layer: Layer) -> View:

@@ -168,6 +168,11 @@ class Plan:
         if len(self.calls) > MAX_CALLS:
             raise UnsupportedError(f"it needs more than {MAX_CALLS:,} kernel calls")
 
+    def take_back(self, first: int) -> list[tuple[Kernel, Sequence[Argument]]]:
+        """Removes the calls from the `first` on and gives them, to be made wherever they are wanted."""
+        taken, self.calls = self.calls[first:], self.calls[:first]
+        return taken
+
     def kernels(self) -> dict[Kernel, Sequence[Argument]]:
         """Each distinct kernel, in the order of their numbers, with the arguments of one of its calls."""
         return dict(self.calls)

@@ -45,14 +45,14 @@ class Points:
         return np.asarray(top ** np.arange(terms) * bottom ** np.arange(terms)[::-1])
 
     @cached_property
-    def _lagrange(self) -> Array:
+    def lagrange(self) -> Array:
         """(points, terms): for each point, a polynomial that is zero at all the others."""
         factors = [np.array([-top, bottom]) for top, bottom in _POINTS[: self.count]]
         return np.array([reduce(np.convolve, factors[:at] + factors[at + 1 :]) for at in range(self.count)])
 
     @cached_property
     def _heights(self) -> Array:
-        return np.asarray((self._lagrange * self.powers(self.count)).sum(axis=1))
+        return np.asarray((self.lagrange * self.powers(self.count)).sum(axis=1))
 
     @property
     def divisor(self) -> int:
@@ -65,26 +65,26 @@ class Points:
         return (self.divisor & -self.divisor).bit_length() - 1
 
     @property
-    def _gains(self) -> Array:
+    def gains(self) -> Array:
         """(taps, points): from a piece of the filter to its weights."""
         return np.asarray(self.powers(self.taps).T * (self.divisor // self._heights))
 
     def is_exact(self, weights: Array) -> bool:
         """Whether these integer weights fit in int16 at the points, and their sums survive the division."""
         sizes = np.abs(weights)
-        fits = np.abs(self._gains).sum(axis=0).max() * sizes.max() < 2**15
+        fits = np.abs(self.gains).sum(axis=0).max() * sizes.max() < 2**15
         return bool(fits and 255 * sizes.sum(axis=(1, 2), dtype=np.int64).max() << self.twos < 2**31)
 
     def weights(self, weights: Array) -> Array:
         """(outputs, inputs, width) to (points, outputs, inputs, rounds), for a convolution over runs."""
         pieces = pad_to(weights[..., ::-1].T, self.taps).T.reshape(*weights.shape[:2], self.rounds, self.taps)
-        return np.asarray(np.moveaxis(pieces[:, :, ::-1] @ self._gains.astype(np.float64), -1, 0))
+        return np.asarray(np.moveaxis(pieces[:, :, ::-1] @ self.gains.astype(np.float64), -1, 0))
 
     @cached_property
     def outputs(self) -> dict[tuple[int, int], Array]:
         """By (point, n): the factors with which its product n runs on enters each output of a run."""
         factors: dict[tuple[int, int], Array] = {}
-        for (point, term), factor in np.ndenumerate(self._lagrange):
+        for (point, term), factor in np.ndenumerate(self.lagrange):
             earlier, sample = divmod(term + self.before + 1 - self.width, self.run)
             if factor:
                 factors.setdefault((point, -earlier), np.zeros(self.run, int))[sample] = factor

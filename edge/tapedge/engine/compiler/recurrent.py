@@ -54,7 +54,7 @@ def plan_recurrent(plan: Plan, view: View, op: Recurrent) -> View:
         len(plan.calls),
     )
     sums = plan_indirect(plan, transposed(plan, replace(zeros, length=op.units)), dense)
-    multiply, plan.calls = plan.calls[first_call:], plan.calls[:first_call]
+    multiply = plan.take_back(first_call)
     for step in range(view.length)[:: -1 if op.reverse else 1]:
         plan.calls += multiply
         shares = (plan.address(share.rows[0], (gates + lanes) * 4) for share in (view.skip(step), sums))

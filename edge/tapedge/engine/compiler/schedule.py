@@ -136,9 +136,11 @@ def indirect_cycles(
 ) -> float:
     """For one such tile, with its start and its epilogue. Each input that is loaded serves `reuse` steps."""
     sums = tile.rows * tile.vectors
-    inputs = (sums if depthwise else 1.5 * tile.rows / dot.words_together(target)) / reuse
-    loads = (inputs + tile.vectors) / 2
-    multiplies = max(sums, SUMS_IN_FLIGHT / tile.sets) * dot.cycles
+    inputs = 1.5 * (sums if depthwise else tile.rows / dot.words_together(target)) / reuse
+    # Weights that outgrow the first-level cache come several times as slowly.
+    loads = (inputs + tile.vectors * (4 if steps * tile.outputs * dot.word_bytes > BLOCK_BYTES else 1)) / 2
+    # Short tiles overlap, but a long one needs a sum to spare if it is never to wait.
+    multiplies = max(sums, (SUMS_IN_FLIGHT + (steps > 16)) / tile.sets) * dot.cycles
     return steps * (max(multiplies, loads) + 0.2 * loads + 0.1) + 3 * sums + 10
 
 

@@ -22,10 +22,11 @@ from tapedge.engine.compiler.schedule import Schedule, schedule_planes
 from tapedge.engine.compiler.target import Target
 from tapedge.graph.form import Window
 
-_RUNS = (2, 4)
+RUNS = (2, 4)
 
 
-def _mix(matrix: Array, vectors: Sequence[Value]) -> list[Value]:
+def mix(matrix: Array, vectors: Sequence[Value]) -> list[Value]:
+    """The matrix, of small whole numbers, times the vectors."""
     mixed = []
     for row in matrix.tolist():
         terms = sorted((term for term in zip(vectors, row, strict=True) if term[1]), key=lambda t: t[1] != 1)
@@ -39,6 +40,14 @@ def _mix(matrix: Array, vectors: Sequence[Value]) -> list[Value]:
                 total = total + vector * factor
         mixed.append(total)
     return mixed
+
+
+def divided(points: Points, x: Value) -> Value:
+    """Sums may wrap round. The division is exact, so an odd factor's inverse modulo 2**32 undoes it."""
+    if x.is_float:
+        return x
+    inverse = np.uint32(pow(points.divisor >> points.twos, -1, 2**32))
+    return x * int(inverse.astype(I32)) >> points.twos
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,7 @@ class ToPoints(Pack):
                 samples += [
                     self.prologue.widen(high, constants) - self.zero for high in (pair << 8, pair & -256)
                 ]
-        return _mix(self.points.powers(run), samples)
+        return mix(self.points.powers(run), samples)
 
 
 @dataclass(frozen=True)
@@ -89,20 +98,12 @@ class FromPoints:
                 for point, later in factors:
                     term = (first + plane_bytes * point + later * 4).load(self.element, self.lanes)
                     terms.append(term.where(inside[later], 0))
-                samples = list(map(self._divided, _mix(np.transpose(list(factors.values())), terms)))
+                samples = [divided(self.points, x) for x in mix(np.transpose(list(factors.values())), terms)]
                 if self.pool == 2:
                     samples = list(map(Value.maximum, samples[::2], samples[1::2]))
                 sums = interleave(samples) + (biases + channel * 4).load(self.element)
                 result = self.epilogue.apply(sums, self.epilogue.load(table, channel))
                 (out + channel * pitch + chunk * (len(result) * result.element.itemsize)).store(result)
-
-    def _divided(self, x: Value) -> Value:
-        """Sums may wrap round. The division is exact, so an odd factor's inverse modulo 2**32 undoes it."""
-        if x.is_float:
-            return x
-        twos = self.points.twos
-        inverse = np.uint32(pow(self.points.divisor >> twos, -1, 2**32))
-        return x * int(inverse.astype(I32)) >> twos
 
 
 def choose_points(target: Target, dot: Dot, view: View, conv: Convolution) -> tuple[Points, Schedule] | None:
@@ -110,7 +111,7 @@ def choose_points(target: Target, dot: Dot, view: View, conv: Convolution) -> tu
     window, width = conv.window, conv.window.width
     if dot.element not in (F32, I16) or window.stride * window.dilation > 1 or max(*window.pad, 2) >= width:
         return None
-    candidates = (Points(run, width, window.pad[0]) for run in _RUNS)
+    candidates = (Points(run, width, window.pad[0]) for run in RUNS)
     options = [
         (points, _schedule(target, dot, view, conv, points))
         for points in candidates
