@@ -219,7 +219,7 @@ def test_recordings_are_reviewed_one_after_another_on_a_slow_link(page, tmp_path
     with serving(create_app(log.path)) as address:
         page.goto(address)
         page.click("text=Page →")
-        shows(page, "#list", "pillar-21.wav")
+        shows(page, "#list", "pillar-13.wav")
         page.select_option("#filter", "open")
         page.click("#list >> text=pillar-67.wav")
 

@@ -13,6 +13,7 @@ from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Entry, Event, Grid, Job, JudgeInfo
 from tapedge.inspection.log.review import overrule
 from tapedge.inspection.scan import Lattice
+from tapedge.report.content import Report
 from tapedge.report.drawing import PALETTE, heat_colours, percent, shrink, summary, table_row
 from tapedge.report.indications import find_indications
 from tapedge.report.survey import DEFECT, MATCH, PASS, SKIPPED, UNSURE, UNTAPPED, Survey
@@ -106,24 +107,32 @@ def scored(log, rows):
 @pytest.mark.parametrize(
     ("row", "area", "called", "width"),
     [
-        ("6666642.", 30, 35, 7),  # to half of the peak
-        ("66666h.h", 30, 25, 6),  # unsure cells that join it and are as strong
-        ("66666a66", 25, 25, 5),  # a band that leans to sound parts two indications
-        ("6662....", 20, 20, 4),  # too small to have a plateau
+        ("999991..", 25, 30, 6),  # to half-way from the sound cells' -5
+        ("444442..", 30, 30, 6),
+        ("99999h.h", 30, 25, 6),  # unsure cells that join it and are as strong
+        ("99999a99", 25, 25, 5),  # a band that leans to sound parts two indications
+        ("9991....", 20, 20, 4),  # too small to have a plateau
     ],
 )
 def test_a_flaw_is_sized_at_half_amplitude_and_all_its_defect_cells_stay(log, row, area, called, width):
     chart = scored(log, [row] * 5)
     first = chart.indications[0]
     assert (first.area_mm2, first.called_mm2, first.width_mm) == (area, called, width)
-    assert first.peak == pytest.approx(0.9975, abs=1e-4)
+    assert first.peak == pytest.approx(1 / (1 + np.exp(-int(row[0]))))
     assert sum(len(each.cells) for each in chart.indications) == 5 * sum(map(str.isdigit, row))
     assert chart.counts["pass"] == 5 * row.count(".")
 
 
 def test_weak_and_undecided_cells_inside_a_flaw_count_and_passed_ones_do_not(log):
-    (only,) = scored(log, ["6666666666", "6a6 6.6166", "6666666666"]).indications
+    (only,) = scored(log, ["9999999999", "9a9 9.9199", "9999999999"]).indications
     assert (only.area_mm2, only.called_mm2) == (29, 27)
+
+
+def test_unsure_cells_that_lean_to_defect_together_are_a_weak_indication_and_a_lone_one_is_none(log):
+    chart = scored(log, ["ffg..h.", "fgf....", "fff...."])
+    (only,) = chart.indications
+    assert (only.area_mm2, only.called_mm2, only.weak, chart.counts["defect"]) == (9, 0, True, 0)
+    assert Report(log, Survey.read(log)).result[1].startswith("Possible defects")
 
 
 def test_an_indication_is_marked_weak_by_its_peak_until_the_inspector_confirms_it(log):
@@ -135,16 +144,16 @@ def test_an_indication_is_marked_weak_by_its_peak_until_the_inspector_confirms_i
 
 
 def test_a_cell_that_is_99_percent_sure_counts_beside_any_peak():
-    odds, defects = np.tile([13.0, 13, 13, 5, 4], (5, 1)), np.ones((5, 5), bool)
-    (only,) = find_indications(Lattice(5, 5, 1, 1), defects, ~defects, odds, np.zeros((5, 5), int), ["flaw"])
+    odds, defects = np.tile([23.0, 23, 23, 5, 4, -1], (5, 1)), np.tile([True] * 5 + [False], (5, 1))
+    (only,) = find_indications(Lattice(6, 5, 1, 1), defects, ~defects, odds, np.zeros((5, 6), int), ["flaw"])
     assert only.area_mm2 == 20
 
 
 def test_the_inspectors_word_outweighs_the_scores(log):
-    assert scored(log, ["66666h1"] * 5).indications[0].area_mm2 == 30
+    assert scored(log, ["99999h1."] * 5).indications[0].area_mm2 == 30
     overrule(log, 1, 7, "defect")
     assert Survey.read(log).chart().indications[0].area_mm2 == 31
-    overrule(log, 1, 34, "unsure")
+    overrule(log, 1, 38, "unsure")
     assert Survey.read(log).chart().indications[0].area_mm2 == 30
 
 

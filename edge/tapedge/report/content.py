@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -129,11 +130,12 @@ class Report:
             if value not in (None, "")
         ]
 
-    def where(self, entry: Entry) -> str:
-        """Its file and its position, as far as it has them."""
+    def where(self, entry: Entry, *, short: bool = False) -> str:
+        """Its position and its file, as far as it has them. `short`: only the first, and only one folder."""
         parts = [f"{number(entry.x_mm)}, {number(entry.y_mm)} mm"] if entry.position else []
-        if self.survey.job.from_files:
-            parts.append(entry.source + f", at {entry.time_s:.2f} s" * bool(entry.time_s))
+        if self.survey.job.from_files and not (short and parts):
+            name = "/".join(PurePath(entry.source).parts[-2:]) if short else entry.source
+            parts.append(name + f", at {entry.time_s:.2f} s" * (entry.time_s >= 0.005))
         return "; ".join(parts) or f"{entry.time_s:.0f} s into the run"
 
     @cached_property
@@ -178,6 +180,8 @@ class Report:
             return "untapped", "Nothing inspected"
         if any(each.verdict != "ok" and each.after_tap >= self.survey.first_tap for each in self.checks):
             return "unsure", "No defect found, but a reference check failed"
+        if self.chart and self.chart.indications:
+            return "unsure", "Possible defects, where unsure cells lean that way together"
         if counts["unsure"] or counts["untapped"] or counts["skipped"] or off_map - {"aside"}:
             return "unsure", "No defect found, but not all was passed"
         if counts["match"]:
@@ -237,7 +241,7 @@ class Report:
             if judge.kind == "reference":
                 found.append(f"A flaw that sounds like the good spots of {judge.name}.")
             elif defects := [name for name in card.get("classes", ()) if name not in card.get("sound", ())]:
-                found.append(f"Any other kind of flaw than {judge.name} was shown: {', '.join(defects)}.")
+                found.append(f"Any kind of flaw but those that {judge.name} was shown: {', '.join(defects)}.")
         return list(dict.fromkeys(found))
 
     @property

@@ -23,7 +23,7 @@ COLOURS = {
     "defect": "#8f0a1e",
 }
 MEANINGS = {
-    "untapped": "Not tapped",
+    "untapped": "No verdict",
     "pass": "Pass",
     "match": "Like sound, not passed",
     "skipped": "Skipped",

@@ -1,7 +1,7 @@
 """Indications: patches of defect cells that touch at a side or a corner, and how large their flaws are.
 
-As in ultrasonic testing, a flaw's edge is put where the response has fallen to half of its peak. The response
-is the log-odds of a defect. False calls beside a flaw are mostly weak, so they add little to its area.
+As in ultrasonic testing, a flaw's edge is put at half amplitude: half-way from the sound cells' response
+to the flaw's own. The response is the log-odds of a defect, and both levels are medians.
 """
 
 import math
@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
+from statistics import median
 
 import numpy as np
 
@@ -30,7 +31,8 @@ class Indication:
 
     `area_mm2` is the best estimate of the flaw's area, and `called_mm2` that of `cells`, its defect cells.
     `peak` is the highest probability of a defect in it, if a model gave any.
-    `weak`: only a model called it, and at under 95%, as where a sound panel rings loudest.
+    `weak`: only a model called it, and at under 95%, as where a sound panel rings loudest; or no cell is red.
+    `cells` are then the unsure ones that it was found by.
     """
 
     number: int
@@ -54,14 +56,16 @@ def find_indications(
     `odds` are the log-odds of a defect, NaN where no model gave them. `labels` are indices of `names`.
     """
     found: list[Indication] = []
-    suspect = defects | undecided
-    for patch in _patches(defects, defects | (undecided & (odds > 0))):
-        cells = [(column, row) for column, row in patch if defects[row, column]]
+    suspect, leaning = defects | undecided, undecided & (odds > 0)
+    background = float(np.median(odds[odds < 0])) if (odds < 0).any() else -math.inf
+    for patch in _patches(defects | (leaning & _backed(odds)), defects | leaning):
+        red = [(column, row) for column, row in patch if defects[row, column]]
+        cells = red or patch
         ((label, _),) = Counter(labels.item(row, column) for column, row in cells).most_common(1)
         strengths = {(column, row): odds.item(row, column) for column, row in patch}
-        peak = max((each for each in strengths.values() if not math.isnan(each)), default=None)
-        scored = not any(math.isnan(strengths[cell]) for cell in cells)
-        least = min(peak / 2, _SURE) if peak and len(patch) >= _PLATEAU else -math.inf
+        known = [each for each in strengths.values() if not math.isnan(each)]
+        peak, scored = max(known, default=None), not any(math.isnan(strengths[cell]) for cell in cells)
+        least = min((median(known) + background) / 2, _SURE) if len(known) >= _PLATEAU else -math.inf
         sized = {cell for cell, strength in strengths.items() if not strength < least}
         sized |= {(column, row) for column, row in _gaps(sized) if suspect[row, column]}
 
@@ -77,13 +81,23 @@ def find_indications(
                 round(right - left, 6),
                 round(bottom - top, 6),
                 _area(lattice, sized),
-                _area(lattice, cells),
+                _area(lattice, red),
                 None if peak is None else 1 / (1 + math.exp(-peak)),
-                scored and peak is not None and peak < _WEAK,
+                not red or (scored and peak is not None and peak < _WEAK),
                 cells,
             )
         )
     return found
+
+
+def _backed(odds: Array) -> Array:
+    """The cells that lean to defect together with their neighbours, of which at least three must."""
+    rows, columns = odds.shape
+    padded = np.pad(np.nan_to_num(odds), 1)
+    around = [
+        padded[row : row + rows, column : column + columns] for row, column in product(range(3), repeat=2)
+    ]
+    return np.asarray((sum(around) > 0) & (sum(each > 0 for each in around) > 3))
 
 
 def _area(lattice: Lattice, cells: Iterable[Cell]) -> float:

@@ -10,7 +10,7 @@ from tapedge.arrays import Array
 from tapedge.report.content import Report
 from tapedge.report.survey import ASIDE, DEFECT, MATCH, PASS, RETAP, UNSURE, VERDICTS
 
-PAGE = 20
+PAGE = 12
 Filter = Literal["all", "open", "defect", "unsure", "retap", "green", "reviewed"]
 
 

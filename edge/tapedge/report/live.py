@@ -84,7 +84,8 @@ def job_parts(report: Report, view: View, *, live: bool) -> dict[str, Any]:
             "lattice": asdict(chart.lattice),
             "scored": chart.has_scores,
         },
-        "findings": render("findings.html", report=report),
+        "findings": render("findings.html", report=report).strip(),
+        "limits": render("limits.html", report=report),
         "list": {"html": render("list.html", report=report, listing=listing), "filters": listing.filters},
         "spot": spot_part(report, view, listing),
     }

@@ -29,7 +29,9 @@ def spot_part(report: Report, view: View, listing: Listing) -> dict[str, Any] | 
     position = entry.position if entry else None if view.x is None or view.y is None else (view.x, view.y)
     cell = int(chart.lattice.cells(*np.array(position))) if chart and position else -1
     if chart and cell >= 0 and not (entry and entry.seq in report.items["tap"]):
-        entry = log.entry(int(chart.taps.flat[cell]))
+        # A file that got no verdict has no colour on the map, but can be reviewed.
+        there = report.items["tap"][chart.lattice.cells(report.items["x_mm"], report.items["y_mm"]) == cell]
+        entry = log.entry(int(chart.taps.flat[cell] or there.max(initial=0)))
     elif entry is None:
         return None
     tap = entry.seq if entry else None

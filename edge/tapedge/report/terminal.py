@@ -48,7 +48,9 @@ def _show_map(report: Report, console: Console) -> None:
     for each in shown:
         column, row = each.cells[0]
         if each.number < 100:
-            cells[row // step][column // step] = _cell("defect", f"{each.number:<2}")
+            cells[row // step][column // step] = _cell(
+                "defect" if each.called_mm2 else "unsure", f"{each.number:<2}"
+            )
     for line in cells:
         console.print(Text.assemble(*line), no_wrap=True)
     key = (

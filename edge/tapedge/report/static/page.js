@@ -31,6 +31,7 @@ const PARTS = {
   jobs: (listed) => (jobs = listed),
   result: (html) => ($("#result").innerHTML = html),
   findings: (html) => ($("#findings").innerHTML = html),
+  limits: (html) => ($("#limits").innerHTML = html),
   list: showList,
   map(map) {
     showOnly({ "#chart, #downloads [data-kind=png]": map, "#layer": map?.scored });
