@@ -81,7 +81,7 @@ def test_a_spot_of_several_taps_lights_once(bench):
             yield from bench.press(then=1.0)
 
     bench.run(script, "--taps-a-spot", 3)
-    assert [tap["spot_verdict"] for tap in bench.printed] == [None, None, None, "pass", None, None, "unsure"]
+    assert [tap["spot_verdict"] for tap in bench.printed] == [None, None, None, "pass", None, None, "defect"]
     assert len(bench.spans("green")) == 1
 
 
