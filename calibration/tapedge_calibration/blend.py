@@ -99,7 +99,7 @@ def fit_blend(
     def shares_on(rows: Array) -> Array:
         losses = np.array([loss_of(trial[rows], labels[rows], is_sound) for trial in trials])
         return _shares(
-            heads, losses, specimens_per_class(labels[rows], groups[rows]).min() if len(rows) else 0
+            merits_of(np.array([head.prior for head in heads]), losses, labels[rows], groups[rows])
         )
 
     held = np.flatnonzero(np.isfinite(trials[0, :, 0]))
@@ -141,12 +141,14 @@ def loss_of(scores: Array, labels: Array, is_sound: Array) -> float:
     return float(loss)
 
 
-def _shares(heads: Sequence[Head], losses: Array, groups: int) -> Array:
-    """(heads,), from their losses on that many held-out groups of each class."""
-    trust = groups / (groups + EVEN_GROUPS)
-    merits = np.array([head.prior for head in heads]) ** (1 - trust) * (losses + LEAST_LOSS) ** (
-        -SHARPNESS * trust
-    )
+def merits_of(priors: Array, losses: Array, labels: Array, groups: Array) -> Array:
+    """How far each of some rivals deserves to be used, given its loss on these held-out rows."""
+    count = specimens_per_class(labels, groups).min() if len(labels) else 0
+    trust = count / (count + EVEN_GROUPS)
+    return np.asarray(priors ** (1 - trust) * (losses + LEAST_LOSS) ** (-SHARPNESS * trust))
+
+
+def _shares(merits: Array) -> Array:
     merits[merits < LEAST_SHARE * merits.max()] = 0
     return np.asarray(merits / merits.sum())
 

@@ -16,7 +16,7 @@ from tapedge.graph.spectral import BandHz
 from tapedge.taps.features import FAMILIES, feature_graph, features_of
 from tapedge.taps.tap import Framing, scale_windows
 from tapedge.taps.tapset import TapSet
-from tapedge_calibration.blend import ALL, HEADS, LEAST_LOSS, BlendFit, Head, fit_blend
+from tapedge_calibration.blend import ALL, HEADS, LEAST_LOSS, BlendFit, Head, fit_blend, merits_of
 from tapedge_calibration.folds import Folds, Split, specimen_folds
 from tapedge_calibration.projections import even, separating
 
@@ -27,7 +27,8 @@ EMPTY_DB = 45.0
 """A band this far under the strongest, after pre-emphasis, holds only what a resampler or a codec left."""
 HANN_REACH = 2
 """The bins over which the taper spreads a tone to each side."""
-CLEARLY_WORSE = 1.5
+LONGER_PRIOR = 24
+"""A longer window hears all that the shorter does, so it is seldom truly worse."""
 LEAST_CYCLES = 3
 """A tone needs this many in the window to be told from an offset."""
 
@@ -157,7 +158,8 @@ def fit_in_best_window(
     )
     for longer in windows[1:] if best.fit.loss > LEAST_LOSS else ():
         model = fit_tap_model(Features.of(longer), labels, draft.is_sound, folds, seed, parts.groups)
-        if model.fit.loss < CLEARLY_WORSE * best.fit.loss:
+        losses = np.array([best.fit.loss, model.fit.loss])
+        if merits_of(np.array([1, LONGER_PRIOR]), losses, labels, parts.groups).argmax():
             best, taps = model, longer
     if single:
         best.fit.scores[known] = np.nan

@@ -73,6 +73,8 @@ def fitted():
 def test_the_file_is_the_model_in_every_runtime(fitted, tmp_path, suffix, runtime):
     model, windows, scores = fitted
     write_tap_model(model, model.draft(DRAFT), tmp_path / "m.npz")
+    export_kelm(tmp_path / "m.npz", tmp_path / "same.npz")
+    assert (tmp_path / "same.npz").read_bytes() == (tmp_path / "m.npz").read_bytes()
     export_kelm(tmp_path / "m.npz", exported := tmp_path / f"exported{suffix}")
     write_tap_model(model, model.draft(DRAFT), out := tmp_path / f"m{suffix}")
     for path, backend in ((out, "native"), (out, runtime), (exported, runtime)):

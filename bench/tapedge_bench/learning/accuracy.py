@@ -138,8 +138,8 @@ def main(
     rows, chosen = defaultdict[str, Judged](list), Counter[str]()
     baseline, agreed = list[bool](), list[bool]()
     with TemporaryDirectory() as folder:
-        model = Path(folder, f"model{suffix}")
-        for known, unseen in splits:
+        for number, (known, unseen) in enumerate(splits):
+            model = Path(folder, f"model-{number}{suffix}")
             card = train_model(known, model, TrainOptions(arch=arch, seed=seed)).card
             chosen[name_of(card)] += 1
             taps = judge_all(model, unseen, rows)

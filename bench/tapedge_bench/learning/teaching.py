@@ -50,6 +50,7 @@ def main(model: Path, data: Path, taps: int = 5) -> None:
         loaded = load_taps(recordings, base.framing)
         for known, unseen in splits_by_spot(recordings):
             lesson = loaded[np.isin(loaded.spots, [each.place for each in known])]
+            out.unlink(missing_ok=True)
             card = teach(base, first_taps(lesson, taps), out)
             chosen[name_of(card)] += 1
             judge_all(out, unseen, rows)
@@ -58,6 +59,7 @@ def main(model: Path, data: Path, taps: int = 5) -> None:
         spots = len(np.unique(loaded.spots))
         lesson = first_taps(loaded, -(-TIMED_TAPS // spots))
         lesson = lesson[np.linspace(0, len(lesson) - 1, min(TIMED_TAPS, len(lesson))).astype(int)]
+        out.unlink()
         start = time.perf_counter()
         teach(base, lesson, out)
         print(f"Teaching {len(lesson)} taps, to the written file: {time.perf_counter() - start:.2f} s")

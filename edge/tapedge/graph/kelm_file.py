@@ -50,14 +50,14 @@ def holds_matrices(content: bytes) -> bool:
     if (kind := format_of(content)) == "npz":
         return True
     layout = _layout(content)
-    return bool(layout.head or (kind == "onnx" and (layout.takes_features or "features" in layout.recipe)))
+    fed = layout.takes_features or (layout.kind != "images" and "features" in layout.recipe)
+    return bool(layout.head or (kind == "onnx" and fed))
 
 
 def is_closed_form(content: bytes) -> bool:
     """Whether it is such a file, or the same kind of model written as operators, and so no network."""
-    return holds_matrices(content) or bool(
-        _layout(content).takes_features or "heads" in _layout(content).recipe
-    )
+    layout = _layout(content)
+    return holds_matrices(content) or layout.takes_features or "heads" in layout.recipe
 
 
 def holds_head(content: bytes) -> bool:
