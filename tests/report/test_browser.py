@@ -222,6 +222,7 @@ def test_recordings_are_reviewed_one_after_another_on_a_slow_link(page, tmp_path
         shows(page, "#list", "pillar-13.wav")
         page.select_option("#filter", "open")
         page.click("#list >> text=pillar-67.wav")
+        shows(page, "#spot h2", "Tap 67")
 
         page.route("**/overrules", lambda route: held.append(route), times=1)
         note.fill("dull")

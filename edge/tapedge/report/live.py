@@ -83,6 +83,7 @@ def job_parts(report: Report, view: View, *, live: bool) -> dict[str, Any]:
             "html": render("map.html", report=report, heat=heat),
             "lattice": asdict(chart.lattice),
             "scored": chart.has_scores,
+            "complete": not chart.counts["untapped"],
         },
         "findings": render("findings.html", report=report).strip(),
         "limits": render("limits.html", report=report),

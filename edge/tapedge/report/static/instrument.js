@@ -34,7 +34,7 @@ export function showInstrument(state, before) {
     "#redo": canMove && state.spotIsOnMap,
     "#skip": inHand && job.grid,
     "#end": inHand,
-    "#resume": ours && !inHand,
+    "#resume": ours && !inHand && !(job.ended && state.complete),
   });
   enable();
   if (!instrument) return;

@@ -13,6 +13,7 @@ const SILENT = ["fault", "Not answering", "The instrument has stopped reporting.
 
 let state = {};
 let jobs = [];
+let complete = false; // the map has no cell left to tap
 let heard = Date.now();
 let turn = 0;
 let timer;
@@ -34,6 +35,7 @@ const PARTS = {
   limits: (html) => ($("#limits").innerHTML = html),
   list: showList,
   map(map) {
+    complete = Boolean(map?.complete);
     showOnly({ "#chart, #downloads [data-kind=png]": map, "#layer": map?.scored });
     showMap(map?.html ?? "", map?.lattice);
   },
@@ -72,9 +74,10 @@ function show(fresh) {
   state = fresh;
   setView({ log: state.log, ...(state.job && String(state.job.id) !== view.job && toJob(state.job.id)) });
   for (const [name, draw] of Object.entries(PARTS)) if (name in state.parts) draw(state.parts[name]);
+  $("#review").inert = false;
   showBanner(state.silent ? SILENT : state.banner);
   showJob(state, before.job);
-  showInstrument({ ...state, spotIsOnMap: spotIsOnMap() }, before);
+  showInstrument({ ...state, complete, spotIsOnMap: spotIsOnMap() }, before);
 }
 
 /** A verdict that may be out of date must not stay on the screen. */

@@ -56,6 +56,7 @@ function markListed() {
 
 function select(which, shown = false) {
   reveal = shown;
+  $("#review").inert = true; // until the spot has come, so that nothing is said of the one before
   if (shown && spot && Number(which.tap) === spot.tap) $(shown).scrollIntoView();
   look({ ...NO_SPOT, ...which });
 }
