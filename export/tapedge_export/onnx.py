@@ -48,11 +48,15 @@ class _Writer:
         self.constants: dict[tuple[str, tuple[int, ...], bytes], TensorProto] = {}
         self.held: dict[Tensor, tuple[str, tuple[int, ...]]] = {}
         """Each tensor's name and shape in the file."""
+        self.gate_layers = _gate_layers(graph)
 
     def content(self, input_shape: tuple[int, ...]) -> bytes:
         self.held[self.graph.input] = "input", input_shape
         for step in steps_of(self.graph):
             node = step.node
+            if node.output in self.gate_layers:  # Its reader applies it.
+                self.held[node.output] = self.held[node.inputs[0]]
+                continue
             value = self._compute(step, list(map(self._real, node.inputs, step.grids)))
             if quant := node.output.quant:
                 value = self._emit("QuantizeLinear", value, *self._parameters(quant), name=step.name)
@@ -91,7 +95,7 @@ class _Writer:
             case form.Spectrum():
                 return self._spectrum(op, x)
             case form.Recurrent():
-                return self._recur(op, x)
+                return self._recur(op, x, self.gate_layers.get(node.inputs[0]))
             case form.MaxPool():
                 return self._emit("MaxPool", x, **_sliding(op.window))
             case form.AveragePool() if covers(op.window, node.inputs[0].length):
@@ -130,15 +134,17 @@ class _Writer:
         power = self._emit("ReduceSum", self._emit("Mul", parts, parts), np.array([-1]), keepdims=0)
         return self._emit("Transpose", power, perm=[0, 2, 1])
 
-    def _recur(self, op: form.Recurrent, x: str) -> str:
-        """The input's share of each gate is already made, so the input weights only reorder the gates."""
+    def _recur(self, op: form.Recurrent, x: str, gates: form.Conv | None) -> str:
+        """`gates` makes the input's share of each gate. Without it, `x` holds those shares already."""
+        weights = gates.weights[..., 0] if gates else np.eye(len(op.bias), dtype=np.float32)
+        bias = gates.bias if gates else np.zeros_like(op.bias)
         order = np.arange(len(op.bias)).reshape(-1, op.units)[GATE_ORDERS[op.kind]].ravel()
         states = self._emit(
             op.kind.upper(),
             self._emit("Transpose", x, perm=[2, 0, 1]),
-            np.eye(len(order), dtype=np.float32)[None, order],
+            weights[None, order],
             op.weights[None, order],
-            np.concatenate([np.zeros_like(op.bias), op.bias[order]])[None],
+            np.concatenate([bias[order], op.bias[order]])[None],
             hidden_size=op.units,
             direction="reverse" if op.reverse else "forward",
             **({"linear_before_reset": 1} if op.kind == "gru" else {}),
@@ -200,7 +206,10 @@ class _Writer:
     def _real(self, tensor: Tensor, grid: Grid) -> str:
         """Each reader gets a dequantise of its own, which is what lets a runtime fuse the two."""
         name, shape = self.held[tensor]
-        if shape != (wanted := (1, tensor.channels, *grid)):
+        channels = (
+            self.gate_layers[tensor].weights.shape[1] if tensor in self.gate_layers else tensor.channels
+        )
+        if shape != (wanted := (1, channels, *grid)):
             name = self._emit("Reshape", name, np.array(wanted))
         return self._emit("DequantizeLinear", name, *self._parameters(tensor.quant)) if tensor.quant else name
 
@@ -219,6 +228,19 @@ class _Writer:
         if key not in self.constants:
             self.constants[key] = numpy_helper.from_array(values, f"c{len(self.constants)}")
         return str(self.constants[key].name)
+
+
+def _gate_layers(graph: Graph) -> dict[Tensor, form.Conv]:
+    """The dense layers that only feed a GRU or an LSTM, by their outputs. ONNX's operators include them."""
+    readers = graph.readers()
+    return {
+        node.output: op
+        for node in graph.nodes
+        if isinstance(op := node.op, form.Conv)
+        and (op.window, op.groups, op.low, op.high) == (Window(1), 1, -np.inf, np.inf)
+        and [type(reader.op) for reader in readers[node.output]] == [form.Recurrent]
+        and node.output not in graph.outputs.values()
+    }
 
 
 def _sliding(window: Window) -> dict[str, Any]:

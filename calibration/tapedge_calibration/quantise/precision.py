@@ -1,5 +1,6 @@
 """Which layers stay in float: those with no int8 form, and those round them that int8 would spoil."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -26,15 +27,28 @@ def int8_part(graph: Graph, spoiled: Collection[Node] = ()) -> Int8Part:
     """`spoiled` nodes stay in float as well."""
     makers = {node.output: node for node in graph.nodes}
     floats: set[Node] = set()
-    described: dict[Node, str] = {}
-    # From the end, so that a front end is named once, by its last layer.
+    front_end: set[Node] = set()
+    parts: Counter[str] = Counter()
+    # From the end, so that a part is counted once, at its last layer.
     for node in reversed(graph.nodes):
         final_sigmoid = node.op == form.Curve("sigmoid") and node.output in graph.outputs.values()
-        if isinstance(node.op, FLOAT_ONLY) or final_sigmoid or node in spoiled:
-            before = _feeding(node, makers)
-            if node not in floats and (words := _describe(node, before, graph.input, node in spoiled)):
-                described[node] = words
-            floats |= before | {node}
+        if isinstance(node.op, FLOAT_ONLY) or final_sigmoid:
+            members = {node, *_feeding(node, makers)}
+            if _compresses(node.op) and any(graph.input in each.inputs for each in members):
+                front_end |= members
+            elif node not in floats and (name := _name_of(node.op)):
+                parts[name] += 1
+            floats |= members
+    floats |= set(spoiled)
+    words = [
+        *["the front end"] * bool(front_end),
+        *(f"the {name}" if count == 1 else f"{count} {name}s" for name, count in reversed(parts.items())),
+        *(
+            f"the layer {x.output.name[:80]!r}, which lost too much in int8"
+            for x in graph.nodes
+            if x in spoiled
+        ),
+    ]
     # Rounding gains nothing until a layer has weights to multiply by.
     for node in graph.nodes:
         sources = {makers[x] for x in node.inputs if x is not graph.input}
@@ -48,7 +62,7 @@ def int8_part(graph: Graph, spoiled: Collection[Node] = ()) -> Int8Part:
         nodes,
         tuple(dict.fromkeys(x for node in nodes for x in node.inputs if x not in made)),
         tuple(dict.fromkeys(x for x in wanted if x in made)),
-        tuple(reversed(described.values())),
+        tuple(words),
     )
 
 
@@ -64,13 +78,11 @@ def _feeding(node: Node, makers: dict[Tensor, Node]) -> set[Node]:
         return found
 
     match node.op:
-        case form.Spectrum():
-            return back(lambda _: True, lambda _: True)
-        case form.Function("log"):
-            return back(lambda _: True, lambda op: not _is_activation(op))
+        case op if _compresses(op):
+            return back(lambda _: True, lambda op: not _gives_odds(op))
         case form.Function("sqrt" | "rsqrt" | "reciprocal"):
             # As in a layer norm: its sums of squares, back to the values whose mean it takes.
-            return back(lambda op: not _is_learnt(op), lambda op: not _is_activation(op))
+            return back(lambda op: not _is_learnt(op), lambda op: not isinstance(op, form.Curve))
         case form.Recurrent():
             return back(lambda op: isinstance(op, form.Conv), lambda _: False)
     return set()
@@ -81,25 +93,22 @@ def _is_learnt(op: form.Op) -> bool:
     return isinstance(op, form.Conv) and bool(np.ptp(op.weights))
 
 
-def _is_activation(op: form.Op) -> bool:
-    """A floor above zero only guards a log."""
-    rectifies = isinstance(op, form.Conv | form.Affine | form.Add) and bool(np.all(op.low == 0))
-    return (
-        rectifies or isinstance(op, form.Curve | form.Softmax | form.Recurrent) or op == form.Function("exp")
-    )
+def _compresses(op: form.Op) -> bool:
+    """Whether it tells quiet values apart as finely as loud ones, so that all before it needs their range."""
+    return isinstance(op, form.Spectrum) or op == form.Function("log")
 
 
-def _describe(node: Node, before: set[Node], source: Tensor, spoiled: bool) -> str | None:
-    name = repr(node.output.name[:80])
-    match node.op:
-        case _ if spoiled:
-            return f"the layer {name}, which lost too much in int8"
-        case form.Spectrum() | form.Function("log") if any(source in x.inputs for x in (node, *before)):
-            return f"the front end, up to {name}"
+def _gives_odds(op: form.Op) -> bool:
+    """A log after it only undoes it, as in a softplus or the log of a softmax."""
+    return op in (form.Softmax(), form.Curve("sigmoid"), form.Function("exp"))
+
+
+def _name_of(op: form.Op) -> str | None:
+    match op:
         case form.Recurrent():
-            return f"the {node.op.kind.upper()} {name}"
+            return op.kind.upper()
         case form.Function("rsqrt" | "reciprocal"):
-            return f"the normalisation at {name}"
+            return "normalisation"
         case form.Function():
-            return f"the {node.op.kind} at {name}"
+            return f"{op.kind} layer"
     return None

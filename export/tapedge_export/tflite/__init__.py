@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tapedge.errors import UnsupportedError
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Node, Tensor
 from tapedge.graph.unroll import unrolled
@@ -17,6 +18,12 @@ from tapedge_export.tflite.spectrum import spectrum
 def to_tflite(graph: Graph, input_shape: Sequence[int] | None = None) -> bytes:
     """By default one channel goes in as (1, length, 1), several as (1, channels, length)."""
     channels, length = graph.input.shape
+    try:  # TFLite has no GRU, and its LSTM keeps its state from one tap to the next.
+        graph = unrolled(graph)
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            "Its GRU or LSTM has too many steps for TFLite; export it as .onnx."
+        ) from error
     return _Writer(graph).content(input_shape or ((1, length, 1) if channels == 1 else (1, channels, length)))
 
 
@@ -24,8 +31,7 @@ class _Writer:
     """A tensor is held time-major or channel-major, as its producer left it, and is turned only on demand."""
 
     def __init__(self, graph: Graph) -> None:
-        # TFLite has no GRU, and its LSTM keeps its state from one tap to the next.
-        self.graph, self.operators = unrolled(graph), Operators(FileBuilder())
+        self.graph, self.operators = graph, Operators(FileBuilder())
         self.held: dict[Tensor, tuple[Value, bool]] = {}
 
     def content(self, input_shape: Sequence[int]) -> bytes:
