@@ -16,8 +16,8 @@ from tapedge_calibration.quantise.sample import Sample
 
 HEADROOM = 0.05
 FORESEEN_TAPS = 2000
-WILDEST, TAIL_TRUST, MOST_GROWTH = 0.9, 0.55, 8.0
-"""Which quantile of the channels sets a layer's tail, the share of its log that counts, and the limit."""
+WILDEST, ENOUGH_TAPS, MOST_GROWTH = 0.9, 300, 8.0
+"""A heavy tail is that of this quantile of a layer's channels, followed as far as so many taps would show."""
 FIXED_SCALES = {"sigmoid": Quant(1 / 256, -128), "tanh": Quant(1 / 128, 0)}
 """TFLite rounds these curves so, whatever comes next. Where it costs under a bit, they keep that range."""
 
@@ -134,7 +134,7 @@ def _heavy_tailed(figures: Array) -> Array:
     """
     middle, top = _farthest(figures)
     ratios = np.quantile((top[:, -1] + 1e-20) / (top[:, 0].clip(0) + 1e-20), WILDEST, axis=1, keepdims=True)
-    growth = ratios ** (TAIL_TRUST * np.log(FORESEEN_TAPS / figures.shape[1]) / np.log(top.shape[1]))
+    growth = ratios ** (np.log(ENOUGH_TAPS / figures.shape[1]) / np.log(top.shape[1]))
     return np.asarray(middle + top[:, -1] * growth.clip(1, MOST_GROWTH) * [[-1], [1]])
 
 
