@@ -1,4 +1,4 @@
-"""Runs each page's `sh` blocks and then its `python` blocks, and watches for network connections.
+"""Runs each page's `sh` blocks, and its `python` blocks together at the last one, with no network connection.
 
 Commands that need hardware, or that serve until stopped, stand in `console` blocks; those are only parsed.
 `tests/bench/test_commands.py` runs the benchmarks that the pages name.
@@ -20,16 +20,26 @@ QUICKER = {
 
 
 def commands(page, language):
-    lines = "".join(blocks(page, language)).replace("\\\n", " ").splitlines()
+    return commands_in(blocks(page, language))
+
+
+def commands_in(texts):
+    lines = "".join(texts).replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tapedge ")]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "sh") or blocks(page, "python")])
 def test_the_examples_work_offline(page, examples, offline_python):
-    for words in commands(page, "sh"):
-        networks = not any(word.endswith(".npz") for word in words) or words[0] == "bench"
-        offline_python(["-m", "tapedge", *words, *QUICKER.get(words[0], "").split() * networks], examples)
+    def run(texts):
+        for words in commands_in(texts):
+            networks = not any(word.endswith(".npz") for word in words) or words[0] == "bench"
+            offline_python(["-m", "tapedge", *words, *QUICKER.get(words[0], "").split() * networks], examples)
+
+    shell = blocks(page, "sh")
+    earlier = PAGES[page].read_text().rpartition("```python\n")[0].count("\n```sh\n")
+    run(shell[:earlier])
     offline_python(["-c", "\n".join(blocks(page, "python"))], examples)
+    run(shell[earlier:])
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "console")])

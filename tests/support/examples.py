@@ -42,6 +42,8 @@ def offline_python(need):
 def _examples(tmp_path_factory, offline_python):
     folder = tmp_path_factory.mktemp("examples")
     add_recordings(folder / "taps", recordings(panels(4, ["gfrp"]), 12, ("sound", "large-cavity")))
+    others = panels(3, ["gfrp"], first_seed=9)
+    add_recordings(folder / "other-taps", recordings(others, 8, ("sound", "large-cavity")))
     write_set(folder / "images", count=15)
     (folder / "outlines.csv").write_text(blocks("reports.md", "csv")[0])
     write_wav(folder / "noise/hiss.wav", np.random.default_rng(0).normal(0, 0.05, 480_000), 48_000)
