@@ -12,21 +12,22 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.graph.blend import Blend
+from tapedge.taps.features import VALUES_A_FINE_BAND
 from tapedge_calibration.folds import Folds, specimens_per_class
 from tapedge_calibration.kelm import balanced_sample, row_weights, solve_kelm, solve_linear
 from tapedge_calibration.projections import Projection, even, separating
 
 MOST_ROWS = 10_000
 """No more are fitted to."""
-MOST_CENTRES, MOST_COLUMNS = 600, 256
+MOST_CENTRES, MOST_COLUMNS = 500, 256
 """A KELM's time a tap grows with their product."""
 CLASS_WEIGHT = 0.1
 """What naming the wrong class counts, beside ranking a defect above a sound tap."""
-LEAST_LOSS = 0.003
+LEAST_LOSS = 0.0005
 """Losses much below this differ by chance."""
 SHARPNESS = 6
 """Given many specimens, a head's share falls with this power of its loss."""
-EVEN_GROUPS = 12
+EVEN_GROUPS = 6
 """With this many specimens of each class, held-out losses count as much as the priors. With three, each fold
 learns from two, and the losses say little about the final model."""
 LEAST_SHARE = 0.08
@@ -38,6 +39,7 @@ class Head:
     """A KELM as `solve_kelm` describes it or, with no `gamma`, a linear model.
 
     prior: its share beside the others', before anything has been held out.
+    detune: it also learns from copies of each row that are moved this many columns up, and down.
     """
 
     family: str
@@ -45,21 +47,26 @@ class Head:
     c: float
     gamma: float | None = None
     prior: float = 1.0
+    detune: int = 0
 
     def __str__(self) -> str:
-        return f"{'linear' if self.gamma is None else 'KELM'} on {self.family}"
+        return (
+            f"{'linear' if self.gamma is None else 'KELM'} on {'detuned ' * bool(self.detune)}{self.family}"
+        )
 
 
 ALL = "all families"
 HEADS = (
     # It picks the most telling features of every family, and so is seldom far from the best head.
     Head(ALL, separating, c=5, gamma=1.0, prior=12),
-    Head("modes-3", separating, c=3, gamma=1.0, prior=6),
-    Head("modes-3", even, c=1),
+    Head("modes-3", separating, c=3, gamma=1.0, prior=10),
+    # No two parts ring at quite the same pitch, which a few specimens cannot show by themselves.
+    Head("modes-3", separating, c=1, gamma=1.0, prior=10, detune=VALUES_A_FINE_BAND),
+    Head(ALL, even, c=3, prior=4),
     Head("attack-1", even, c=10, gamma=1.0),
-    Head("decay-2", even, c=20, gamma=1.0),
+    Head("decay-2", even, c=20, gamma=1.0, prior=2),
     Head("bands-1", even, c=20, gamma=1.0),
-    Head("bands-1", separating, c=1),
+    Head("bands-1", separating, c=1, prior=2),
     Head("timbre-3", separating, c=1),
     Head("kernels-1", even, c=1),
 )
@@ -144,7 +151,7 @@ def loss_of(scores: Array, labels: Array, is_sound: Array) -> float:
 def merits_of(priors: Array, losses: Array, labels: Array, groups: Array) -> Array:
     """How far each of some rivals deserves to be used, given its loss on these held-out rows."""
     count = specimens_per_class(labels, groups).min() if len(labels) else 0
-    trust = count / (count + EVEN_GROUPS)
+    trust = count**2 / (count**2 + EVEN_GROUPS**2)
     return np.asarray(priors ** (1 - trust) * (losses + LEAST_LOSS) ** (-SHARPNESS * trust))
 
 
@@ -155,8 +162,10 @@ def _shares(merits: Array) -> Array:
 
 def _solve(head: Head, features: Array, labels: Array, classes: int, seed: int) -> Blend:
     """One head, as a blend over its own family."""
-    rows = balanced_sample(labels, MOST_ROWS, seed)
-    features, labels = features[rows].astype(np.float64), labels[rows]
+    moves = (0, head.detune, -head.detune) if head.detune else (0,)
+    rows = balanced_sample(labels, MOST_ROWS // len(moves), seed)
+    features = np.vstack([np.roll(features[rows], move, 1) for move in moves], dtype=np.float64)
+    labels = np.tile(labels[rows], len(moves))
     if head.gamma is None:
         return Blend(*solve_linear(features, labels, head.projection, head.c, classes))
     scales = head.projection(features, labels)

@@ -16,17 +16,18 @@ from tapedge.graph.spectral import BandHz
 from tapedge.taps.features import FAMILIES, feature_graph, features_of
 from tapedge.taps.tap import Framing, scale_windows
 from tapedge.taps.tapset import TapSet
-from tapedge_calibration.blend import ALL, HEADS, LEAST_LOSS, BlendFit, Head, fit_blend, merits_of
+from tapedge_calibration.blend import ALL, HEADS, BlendFit, Head, fit_blend, merits_of
 from tapedge_calibration.folds import Folds, Split, specimen_folds
 from tapedge_calibration.projections import even, separating
 
 NETWORK = "network"
-NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5, prior=6), Head(NETWORK, even, c=1))
+NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5, prior=10), Head(NETWORK, even, c=1))
 BAND_TAPS = 200
 EMPTY_DB = 45.0
 """A band this far under the strongest, after pre-emphasis, holds only what a resampler or a codec left."""
 HANN_REACH = 2
 """The bins over which the taper spreads a tone to each side."""
+SMALL_LOSS = 0.002
 LONGER_PRIOR = 24
 """A longer window hears all that the shorter does, so it is seldom truly worse."""
 LEAST_CYCLES = 3
@@ -156,7 +157,7 @@ def fit_in_best_window(
         fit_tap_model(Features.of(windows[0]), labels, draft.is_sound, folds, seed, parts.groups),
         windows[0],
     )
-    for longer in windows[1:] if best.fit.loss > LEAST_LOSS else ():
+    for longer in windows[1:] if best.fit.loss > SMALL_LOSS else ():
         model = fit_tap_model(Features.of(longer), labels, draft.is_sound, folds, seed, parts.groups)
         losses = np.array([best.fit.loss, model.fit.loss])
         if merits_of(np.array([1, LONGER_PRIOR]), losses, labels, parts.groups).argmax():

@@ -5,7 +5,7 @@ from tapedge.errors import ModelError
 from tapedge.graph.blend import Blend
 from tapedge.graph.builder import Expression, build
 from tapedge.graph.interpreter import run
-from tapedge_calibration.blend import Head, fit_blend, loss_of
+from tapedge_calibration.blend import Head, fit_blend, loss_of, solve_blend
 from tapedge_calibration.folds import specimen_folds
 from tapedge_calibration.kelm import solve_linear
 from tapedge_calibration.projections import even, separating
@@ -50,6 +50,17 @@ def test_neither_specimens_nor_the_choice_among_many_heads_leak_into_the_scores(
         for number in range(12)
     }
     assert (fitted(fingerprints, labels, groups).scores.argmax(1) == labels).mean() < 0.65
+
+
+def test_a_detuned_head_knows_a_peak_that_has_moved():
+    labels, _, rng = grouped(10)
+    features = np.eye(20)[5 + 8 * labels] + rng.normal(0, 0.05, (len(labels), 20))
+    moved = np.roll(features, 1, 1)
+    for detune, known in ((0, False), (1, True)):
+        model = solve_blend(
+            features, {"f": slice(0, 20)}, labels, 2, {Head("f", even, 3, 1.0, detune=detune): 1}
+        )
+        assert (model.scores(moved)[np.arange(len(labels)), labels].mean() > 0.5) == known
 
 
 def test_a_defect_above_a_sound_tap_costs_more_than_a_wrong_defect_class():

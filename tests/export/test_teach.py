@@ -49,7 +49,7 @@ def test_three_spots_a_class_teach_a_simulated_model_real_taps(cli, tmp_path, su
 def test_a_stock_runtime_gives_the_taught_classes_from_the_networks_features(
     tmp_path, monkeypatch, suffix, runtime
 ):
-    monkeypatch.setattr(tap_model, "HEADS", tap_model.HEADS[4:5])
+    monkeypatch.setattr(tap_model, "HEADS", tap_model.HEADS[-1:])
     monkeypatch.setattr(tap_model, "NETWORK_HEADS", (replace(tap_model.NETWORK_HEADS[0], prior=1e3),))
     out, unseen = tmp_path / f"job{suffix}", knocks(5, seed=1)
     card = teach(load_base(Path(BUNDLED), out), knocks(20), out)

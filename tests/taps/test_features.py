@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from support.recordings import RATE, knocks
 from tapedge.errors import ModelError
-from tapedge.taps.features import FAMILIES, tap_features
+from tapedge.taps.features import FAMILIES, VALUES_A_FINE_BAND, tap_features
 
 ALL = "+".join(FAMILIES)
 TIME = np.arange(2048) / RATE
@@ -62,6 +62,13 @@ def test_modes_follow_pitch_rather_than_how_hard_each_was_struck():
     struck_elsewhere = of(1.4 * mode(2000) + 0.4 * mode(5000) + noise, "modes-3")
     detuned = of(mode(2060) + mode(5150) + noise, "modes-3")
     assert np.linalg.norm(detuned - usual) > 3 * np.linalg.norm(struck_elsewhere - usual)
+
+
+def test_a_detuned_tap_has_the_same_modes_one_band_further():
+    noise = np.random.default_rng(0).normal(0, 0.003, len(TIME))
+    usual, higher = (of(mode(8000 * pitch) + mode(11_000 * pitch) + noise, "modes-3") for pitch in (1, 1.012))
+    errors = [np.linalg.norm(np.roll(usual, move)[600:] - higher[600:]) for move in range(-6, 7)]
+    assert np.argmin(errors) - 6 == VALUES_A_FINE_BAND
 
 
 @settings(max_examples=25)

@@ -28,6 +28,8 @@ FLOOR = 1e-3
 MODE_FLOOR = 1e-5
 """Deeper, since pre-emphasis leaves the lowest modes faint."""
 FINE_BANDS = 256
+VALUES_A_FINE_BAND = 3
+"""The modes come band after band, so moving them by this many columns detunes a tap by about 1 %."""
 DILATIONS = (1, 2, 3, 5, 8, 13, 21, 34)
 KERNEL_WIDTH, KERNELS_A_DILATION, KERNEL_PLACES = 9, 8, 512
 
@@ -102,7 +104,7 @@ def _modes(sound: _Sound) -> Expression:
     bands = min(FINE_BANDS, half // 2)
     levels = decibels(banded(sound.weights(halves, bands, 2), halves), MODE_FLOOR)
     means = banded(sound.weights(whole, bands, 2), concat([whole, decibels(whole, FLOOR)], 1))
-    return column([levels[1:] - levels[:-1], decibels(means[:, 0], FLOOR) - means[:, 1]])
+    return concat([levels[1:] - levels[:-1], decibels(means[1:, 0], FLOOR) - means[1:, 1]], 1)
 
 
 def _kernels(sound: _Sound) -> Expression:
