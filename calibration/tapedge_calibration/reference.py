@@ -32,7 +32,7 @@ LEAST_LIMIT = {SPECTRUM: 0.75, DULLNESS: 0.85, LIKENESS: 0.25}
 """Good taps that are all alike still allow most of the tolerance, and a quarter of the way to the defects."""
 STRAY = 3.0
 """A tap is left out if its neighbours lie this many times as far away as those of the median tap."""
-UNTESTED = "Not tested on known defects, so a match promises nothing of them. Test it with --defects."
+UNTESTED = "Not tested on known defects, so a match promises nothing of them."
 
 
 def fit_reference(

@@ -9,7 +9,7 @@ from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.detector import taps_in_file
-from tapedge.taps.table import AUDIO_SUFFIXES, files_named
+from tapedge.taps.table import read_table
 from tapedge.taps.tap import Tap
 from tapedge_bench.verdicts import bad_taps
 from tapedge_bench.verdicts.never_green import greens
@@ -46,10 +46,49 @@ def test_calibrate_then_evaluate(cli, tmp_path, data, suffix, write, network, ou
     code, text, _ = cli("evaluate", out, write_table(tmp_path / "new", knocks(20, seed=1)), "--json")
     result = json.loads(text)
     assert (code, result["count"], result["confusion"]) == (0, 40, [[20, 0], [0, 20]])
-    assert (result["accuracy"], result["balanced_accuracy"]) == (1, 1)
+    assert (result["accuracy"], result["balanced_accuracy"], result["auc"]) == (1, 1, 1)
     assert (result["false_pass_rate"], result["false_call_rate"]) == (0, 0)
     assert result["undecided_rate"] <= 0.1
     assert result["intervals"]["false_pass_rate"] == pytest.approx([0, 0.161], abs=1e-3)
+
+
+def test_only_taps_that_were_held_out_earn_a_pass(cli, tmp_path, data, model):
+    out, tap = tmp_path / "out.tflite", next(iter(knocks(1, seed=3)))
+    assert "--held-out" in cli("calibrate", model, data, "--out", out)[1]
+    assert load_judge(out).judge(tap).verdict == "match"
+    cli("calibrate", model, data, "--out", out, "--held-out")
+    judgement = load_judge(out).judge(tap)
+    assert (judgement.verdict, judgement.reason) == ("pass", "like sound taps, unlike cracked")
+
+
+def test_the_miss_rate_moves_with_no_data(cli, tmp_path, model):
+    table, first, moved, direct = (
+        write_table(tmp_path, knocks(15)),
+        *(tmp_path / f"{x}.tflite" for x in "abc"),
+    )
+    assert "9 more flaws" in cli("calibrate", model, table, "--out", first, "--held-out")[1]
+    code, text, _ = cli("calibrate", first, "--miss-rate", 0.1, "--out", moved)
+    assert code == 0 and "at most 10% of a new flaw's taps pass" in text
+    cli("calibrate", model, table, "--out", direct, "--held-out", "--miss-rate", 0.1)
+    assert moved.read_bytes() == direct.read_bytes()
+    for arguments, message in (
+        ((first,), "Give DATA"),
+        ((first, "--miss-rate", 0.1, "--sound", "cracked"), "Give DATA"),
+        ((model, "--miss-rate", 0.1), "no card yet"),
+        ((first, "--miss-rate", 10), "such as 0.1"),
+    ):
+        code, _, error = cli("calibrate", *arguments, "--out", tmp_path / "no.tflite")
+        assert code and message in " ".join(error.replace("│", "").split())
+
+
+@pytest.mark.parametrize("scaling", ["none", "peak", "standard"])
+def test_a_stock_runtime_gives_the_verdicts_of_the_one_compiled_call(tmp_path, data, model, scaling):
+    calibrate_file(model, data, out := tmp_path / "out.tflite", Options(scaling=scaling, level=0.5))
+    ours, theirs = load_judge(out), load_judge(out, "litert")
+    assert (ours.backend, theirs.backend) == ("native", "litert")
+    for tap in [*knocks(5, seed=4), Tap(np.full(2048, np.nan, np.float32))]:
+        one, other = ours.judge(tap), theirs.judge(tap)
+        assert one.verdict == other.verdict and (one.score or 0) == pytest.approx(other.score or 0, rel=1e-3)
 
 
 def test_the_order_of_labels_is_found_where_it_is_not_given(tmp_path, model):
@@ -148,9 +187,9 @@ def test_the_bottles_test_split(cli, shared, carded):
 def test_nothing_foreign_passes_as_a_bottle(shared, carded):
     judge = load_judge(carded)
     folders = [shared / name for name in ("noise", "taps/pillars", "taps/flanges")]
-    files = files_named(folders, AUDIO_SUFFIXES, "recordings")
+    files = [row.file for folder in folders for row in read_table(folder)]
     verdicts = [judge.judge(tap).verdict for file in files for tap in taps_in_file(file, judge.framing)]
-    assert len(verdicts) > 1500 and "pass" not in verdicts
+    assert len(verdicts) > 1500 and not {"pass", "match"} & set(verdicts)
     assert judge.judge(Tap(np.zeros(2048, np.float32))).verdict == "retap"
 
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import tapedge
 from support.recordings import knock, listener
-from tapedge.engine.kelm import Kelm
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card, Gate, Head
+from tapedge.graph.card import Card, Probe
 from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.formats.npz import npz_bytes
+from tapedge.graph.kelm import Kelm
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
 
@@ -19,8 +19,7 @@ KELM = Kelm(np.zeros(2), np.ones(2, np.float32), np.eye(2), np.eye(2) / 3)
 CARD = Card(
     classes=("sound", "fêlé"),
     sound=("sound",),
-    gate=Gate(mean=np.zeros(2), whitening=np.eye(2)),
-    head=Head(features="network", matrices=KELM.matrices()),
+    probes={"distance": Probe(features="shape", mean=np.zeros(2), weights=np.eye(2, dtype=np.float32) / 3)},
 )
 FILES = {"tflite": to_tflite(listener()), "onnx": to_onnx(listener()), "npz": npz_bytes(KELM.matrices())}
 
@@ -33,8 +32,9 @@ def test_a_card_goes_in_comes_out_and_is_replaced(kind):
     assert len(once) == len(twice)
     found = read_card(twice)
     assert found.to_json() == CARD.to_json()
-    for name, matrix in KELM.matrices().items():
-        np.testing.assert_array_equal(found.head.matrices[name], matrix, strict=True)
+    np.testing.assert_array_equal(
+        found.probes["distance"].weights, CARD.probes["distance"].weights, strict=True
+    )
 
 
 @pytest.mark.parametrize(("kind", "backend"), [("tflite", "litert"), ("onnx", "onnxruntime")])
@@ -49,11 +49,12 @@ def test_stock_runtimes_still_run_the_file(tmp_path, kind, backend):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2, "novelty": 1}, "version 2, newer"),
+        ({"version": 3, "novelty": 1}, "version 3, newer"),
         ({"sound": ["other"]}, "sound ones among them"),
         ({"framing": {"length": 10**9}}, "window length must be"),
-        ({"thresholds": {"pass_margin": float("nan"), "defect_margin": 0}}, "pass_margin"),
-        ({"gate": {"mean": {"type": "O", "shape": [1], "base64": ""}, "whitening": 1}}, "gate.mean"),
+        ({"version": 1}, "a part of version 1 is missing"),
+        ({"thresholds": {"green": [float("nan")], "red": 0}}, "thresholds.green"),
+        ({"probes": {"x": {"features": "a", "mean": {"type": "O", "shape": [1], "base64": ""}}}}, "x.mean"),
     ],
 )
 def test_a_newer_or_damaged_card_is_refused(change, message):

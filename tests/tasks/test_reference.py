@@ -32,11 +32,11 @@ def test_a_reference_by_hand_then_on_defects_then_checked(bench):
 
     assert reference(tapping("sound", 3), "--spots", 3) == 0 and "False calls" in bench.out
     card = load_reference("wing").card
-    assert not card.thresholds.tested and card.equipment == Equipment(microphone=bench.name, pulse_ms=0)
+    assert not card.promise and card.equipment == Equipment(microphone=bench.name, pulse_ms=0)
     assert reference(tapping("sound", 3)) == 1 and "already" in bench.err
     assert bench.run(tapping("cracked", 2), "--defects", command="reference") == 1 and "pulse_ms" in bench.err
     assert (
-        reference(tapping("cracked", 2), "--defects") == 0 and load_reference("wing").card.thresholds.tested
+        reference(tapping("cracked", 2), "--defects") == 0 and load_reference("wing").card.promise.flaws == 2
     )
     assert reference(tapping("sound", 1), "--check") == 0 and "drift" in bench.out
     assert reference(tapping("cracked", 1), "--check") == 1 and "FAILED" in bench.out
@@ -57,10 +57,39 @@ def test_a_reference_from_recordings_or_from_data(cli, tmp_path):
         assert "18 taps on 3 good spots" in cli("reference", *name, "--input", "a.wav", "b.wav", "c.wav")[1]
     assert load_reference().name == "named"
     table = write_table(tmp_path / "d", knocks(20))
-    assert cli("reference", "tested", "--input", table)[0] == 0 and load_reference().card.thresholds.tested
+    assert cli("reference", "tested", "--input", table)[0] == 0 and load_reference().card.promise.flaws == 20
     table = write_table(tmp_path / "e", knocks(10, ("one", "other")))
     status, _, err = cli("reference", "--input", table)
     assert status == 1 and "--sound" in err
+
+
+def test_labels_are_respected(cli, tmp_path):
+    good, bad = (write_table(tmp_path / name, knocks(15, [name])) for name in ("sound", "cracked"))
+    status, _, err = cli("reference", "--input", bad)
+    assert status == 1 and "labelled cracked" in err
+    assert cli("reference", "--input", good)[0] == 0
+    for options in (("--defects", "--input", good), ("--check", "--input", bad)):
+        status, _, err = cli("reference", *options)
+        assert status == 1 and "are needed, but these are labelled" in err
+    status, _, err = cli(
+        "reference", "--defects", "--input", write_table(tmp_path / "both", knocks(7, seed=1))
+    )
+    assert status == 0 and "Left out 7 taps" in err
+    assert (load_reference().card.promise.flaws, load_reference().card.promise.classes) == (7, ("cracked",))
+
+
+def test_rate_window_miss_rate_and_evaluate(cli, tmp_path):
+    table, new = write_table(tmp_path / "a", knocks(15)), write_table(tmp_path / "b", knocks(20, seed=1))
+    assert cli("reference", "r", "--input", table, "--rate", 24_000, "--window", 1024)[0] == 0
+    card = load_reference().card
+    assert (card.framing.rate_hz, card.framing.length, card.thresholds.proven) == (24_000, 1024, False)
+    assert "9 more flaws" in cli("info", "r")[1]
+    assert cli("reference", "r", "--miss-rate", 0.1)[0] == 0 and load_reference().card.thresholds.proven
+    for name in ("r", load_reference().path):
+        result = json.loads(cli("evaluate", name, new, "--json")[1])
+        assert (result["auc"], result["false_pass_rate"]) == (1, 0) and result["verdicts"]["sound"][
+            "pass"
+        ] >= 14
 
 
 def test_practice_is_tested_on_simulated_defects_and_displaces_no_real_reference(cli):
@@ -68,6 +97,6 @@ def test_practice_is_tested_on_simulated_defects_and_displaces_no_real_reference
     assert cli("reference", "practice", "--rig", "sim")[0] == 0
     assert cli("reference", "practice", "--defects", "--rig", "sim")[0] == 0
     out = cli("run", "--rig", "sim", "--taps", 20)[1]
-    assert "Reference practice" in out and out.count(" pass ") > 10
+    assert "Reference practice" in out and out.count(" match ") > 10
     write_wav(Path("a.wav"), stream([knock(np.random.default_rng(0))], [0.3]), RATE)
     assert "Reference real" in cli("run", "--input", "a.wav")[1]

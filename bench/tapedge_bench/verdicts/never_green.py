@@ -16,7 +16,7 @@ from tapedge.inspection.judging.verdict import GREEN, MISSED
 from tapedge.taps.audio import read_blocks
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.detector import find_taps
-from tapedge.taps.table import AUDIO_SUFFIXES, files_named
+from tapedge.taps.table import read_table
 from tapedge.taps.tapset import TapSet
 from tapedge_bench.verdicts import bad_taps
 from tapedge_calibration.calibrate import Options, calibrate_file
@@ -151,7 +151,7 @@ def main(
     rng, framing = np.random.default_rng(seed), card.framing
     tested = load_taps(test, framing)
     judges = [judge, references(load_taps(train, framing), tested, card.sound).judge()]
-    files = files_named([noise], AUDIO_SUFFIXES, "recordings")
+    files = [row.file for row in read_table(noise)]
     recordings = [np.concatenate(list(read_blocks(file, framing.rate_hz))) for file in files]
     campaign(
         judges,

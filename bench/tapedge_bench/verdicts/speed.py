@@ -1,42 +1,41 @@
-"""Times what follows a model's scores for each verdict, and `evaluate` on a table of many files."""
+"""Times a green tap with all its checks against the peers' network alone, side by side on one thread."""
 
-import csv
-import os
-import time
-import timeit
 from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
+import numpy as np
 import typer
 
+from tapedge.engine.model import OWN_RUNTIME, load_model
+from tapedge.graph.modelfile import format_of, read_model_bytes
 from tapedge.inspection.judging.judge import load_judge
-from tapedge.taps.detector import taps_in_file
-from tapedge.taps.table import read_table
-from tapedge.tasks.evaluate import evaluate
-from tapedge_bench.timing import peak_resident_mb
+from tapedge.inspection.judging.verdict import GREEN
+from tapedge.taps.dataset import read_taps
+from tapedge_bench.timing import Work, back_to_back
+
+WHOLE = "tapedge, the whole tap"
 
 
 def main(
     model: Annotated[Path, typer.Argument(help="A model of taps, with a card.")],
-    data: Annotated[Path, typer.Argument(help="A label table of its taps, one a file.")],
-    rows: Annotated[int, typer.Option(min=1, help="Rows to evaluate; the table is repeated.")] = 100_000,
+    data: Annotated[Path, typer.Argument(help="DATA with a tap that it calls green.")],
+    peers: Annotated[list[Path] | None, typer.Argument(help="The same network in other files.")] = None,
+    seconds: float = 2.0,
 ) -> None:
-    judge, listed = load_judge(model), [(row.file.resolve(), row.label) for row in read_table(data)]
-    taps = (tap for file, _ in listed for tap in taps_in_file(file, judge.framing))
-    for verdict, tap in {judge.judge(tap).verdict: tap for tap in taps}.items():
-        seconds = min(timeit.repeat(partial(judge.conclude, tap, judge.scores(tap)), number=200)) / 200
-        print(f"From the scores to {verdict}: {seconds * 1e6:.0f} us")
-
-    with TemporaryDirectory() as folder:
-        with (table := Path(folder, "labels.csv")).open("w", newline="", encoding="utf-8") as text:
-            csv.writer(text).writerows([("file", "label"), *islice(cycle(listed), rows)])
-        start, cores = time.perf_counter(), os.cpu_count() or 1
-        count = evaluate(model, table, "auto", [], cores).count
-        seconds, peak_mb = time.perf_counter() - start, peak_resident_mb(os.getpid())
-    print(f"Evaluate: {count:,} taps in {seconds:.1f} s on {cores} cores; main process {peak_mb:.0f} MB")
+    judge = load_judge(model)
+    tap = next(tap for _, tap in read_taps(data, judge.framing, []) if judge.judge(tap).verdict in GREEN)
+    contestants: dict[str, Work] = {
+        WHOLE: partial(judge.judge, tap),
+        "tapedge, the model alone": partial(load_model(model).logits, tap.window),
+    }
+    for file in (model, *(peers or ())):
+        runtime = OWN_RUNTIME[format_of(read_model_bytes(file))]
+        contestants[f"{runtime}, {file.name} alone"] = partial(load_model(file, runtime).logits, tap.window)
+    times = {name: float(np.median(each)) for name, each in back_to_back(contestants, seconds).items()}
+    print("| | Median, µs | Against the whole tap |\n|---|--:|--:|")
+    for name, microseconds in times.items():
+        print(f"| {name} | {microseconds:.1f} | {microseconds / times[WHOLE]:.2f} |")
 
 
 if __name__ == "__main__":

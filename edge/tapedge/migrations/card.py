@@ -71,6 +71,8 @@ def _card(old: Json) -> Json:
         new |= {"scaling": "none", "level": 1.0}
     if not (thresholds := old["thresholds"]):
         return new
+    if old["kind"] != "reference" and not old["gate"]:  # With no gate, it called everything unsure.
+        return new | {"thresholds": None}
     probes, checks = _distances(old)
     if old["kind"] != "images":
         _add_tap_checks(old, probes, checks)
@@ -113,6 +115,7 @@ def _add_tap_checks(old: Json, probes: Json, checks: list[Json]) -> None:
         checks += [
             {"output": output, side: old[name][limit], "reason": reason} | effect
             for output, side, limit, reason in _LIMITS
+            if limit != "boom_db" or limit in old[name]  # The bundled model has no such limit.
         ]
     for guard in old["guards"]:
         name, weights = f"veto of {guard['against']}", _array(guard["weights"])

@@ -12,6 +12,7 @@ from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.reference import Reference, list_references, load_reference, read_reference
+from tapedge.inspection.judging.reference import find_reference
 from tapedge.inspection.judging.tally import Tally
 from tapedge.inspection.judging.verdict import Verdict
 from tapedge.taps.dataset import Recording, read_taps, recordings_of
@@ -41,7 +42,7 @@ def evaluate(
 
     `model` may also be a reference's name or file, and `sound` then names the good taps' labels.
     """
-    reference = _reference(model)
+    reference = find_reference(model)
     if sound and not reference:
         raise SettingsError("--sound is for references; a model's card names its sound classes.")
     if (card := reference.card if reference else read_card(model)) is None:
@@ -57,12 +58,6 @@ def evaluate(
         report_problems(problems)
         raise DataError(f"Nothing in {data} has a label.")
     return tally
-
-
-def _reference(model: Path) -> Reference | None:
-    if model.is_file():
-        return read_reference(model) if model.suffix.lower() == ".json" else None
-    return load_reference(str(model)) if str(model) in list_references() else None
 
 
 def _truth(card: Card, labels: list[str], sound: str | None) -> dict[str, int]:

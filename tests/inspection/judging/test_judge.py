@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from support.recordings import WHOLE, knock, knocks
+from tapedge.graph import interpreter
+from tapedge.graph.builder import Expression, build
 from tapedge.graph.card import Card, Equipment
-from tapedge.inspection.judging.judge import Judge, conclude
-from tapedge.taps.quality import measure, tap_fault
-from tapedge.taps.tap import Tap
+from tapedge.inspection.judging.judge import Judge
+from tapedge.inspection.judging.outputs import measured, tap_fault
+from tapedge.taps.measures import measures
+from tapedge.taps.tap import Framing, Tap
 from tapedge_calibration.card import fit_card
 
 GOOD = knock(np.random.default_rng(99))
@@ -17,7 +20,7 @@ DOUBLE = GOOD + 0.9 * np.roll(GOOD, 1300) * (INDEX >= 1300)
 
 @pytest.fixture(scope="module")
 def card():
-    taps = knocks(60)
+    taps = knocks(120)
     draft = Card(classes=taps.classes, sound=("sound",), equipment=Equipment(microphone="A", gain=1))
     return fit_card(draft, 9 * np.eye(2)[taps.targets(taps.classes)], taps, "made up")
 
@@ -45,7 +48,7 @@ def test_good_taps_pass(card):
         (Tap(np.r_[GOOD[:600], GOOD[605:], GOOD[-5:]]), "retap", "lost samples|second hit"),
         (Tap(GOOD * (INDEX < 1200)), "retap", "cut off"),
         (Tap(GOOD, noise=0.03), "retap", "noise"),
-        (Tap(GOOD, noise=0.005), "unsure", "noise"),
+        (Tap(GOOD, noise=0.005), "retap", "noise"),
         (Tap(DOUBLE), "retap", "second hit"),
         (Tap(knock(np.random.default_rng(5), "cracked")), "unsure", "unlike the sound taps"),
     ],
@@ -56,12 +59,28 @@ def test_bad_taps_are_never_green(card, tap, verdict, reason):
     assert any(words in judgement.reason for words in reason.split("|"))
 
 
-@pytest.mark.parametrize(("over_db", "verdict"), [(2, "defect"), (4, "retap")])
-def test_only_a_clear_second_hit_withholds_red_but_any_withholds_green(card, over_db, verdict):
-    for label, expected in (("cracked", verdict), ("sound", "retap")):
-        tap = Tap(knock(np.random.default_rng(5), label))
-        quality = replace(measure(tap, WHOLE), bursts_db=card.limits.bursts_db + over_db)
-        assert conclude(card, tap, quality, 9.0 * (np.array(card.classes) == label)).verdict == expected
+def test_a_defect_may_be_quieter_than_sound_taps_but_a_weak_strike_is_not_red(card):
+    suspicious, cracked = (
+        Judge(card, lambda window: np.array([0, 9.0]), "none"),
+        knock(np.random.default_rng(5), "cracked"),
+    )
+    assert [suspicious.judge(Tap(cracked / by)).verdict for by in (2, 20)] == ["defect", "retap"]
+    assert credulous(card).judge(Tap(GOOD / 2)).reason == "too quiet"
+
+
+def test_a_fault_of_the_rig_is_a_retap(card):
+    judgement = credulous(card).judge(Tap(GOOD), "the pulse was short")
+    assert (judgement.verdict, judgement.reason) == ("retap", "the pulse was short")
+
+
+@pytest.mark.parametrize(
+    "framing", [Framing(1000, 64, 0), Framing(192_000, 896, 112), Framing(8000, 101, 100)]
+)
+def test_any_window_can_be_measured_and_compiles_to_what_the_interpreter_gives(framing):
+    windows = np.random.default_rng(0).normal(size=(3, framing.length)).astype(np.float32)
+    expected = interpreter.outputs(build(measures(Expression.input(1, framing.length), framing)), windows)
+    for name, values in measured(windows, framing).items():
+        np.testing.assert_allclose(values.T, expected[name], atol=0.02, equal_nan=False)
 
 
 def test_some_faults_need_no_model():

@@ -1,78 +1,115 @@
 import numpy as np
 import pytest
 
-from tapedge.graph.card import Card, Gate, Thresholds
+from tapedge.errors import ModelError
+from tapedge.graph.card import Card, Check, Thresholds
 from tapedge.inspection.judging.tally import Rate, Tally
-from tapedge.inspection.judging.verdict import Judgement, Verdict, decide, decide_spot
+from tapedge.inspection.judging.verdict import Judgement, Rule, Verdict
 
 CARD = Card(
     classes=("crack", "sound", "void"),
     sound=("sound",),
-    thresholds=Thresholds(temperature=2, pass_margin=3, defect_margin=-1),
-    gate=Gate(mean=np.zeros(1), whitening=np.full((1, 1), 0.1)),
-    class_gates={"sound": Gate(mean=np.zeros(1), whitening=np.ones((1, 1)))},
+    thresholds=Thresholds(temperature=2, green=(3, 2), red=-1, proven=True),
+    checks=(
+        Check(
+            output="distance from sound",
+            high=2,
+            effect="unsure",
+            reason="odd",
+            green_only=True,
+            label="sound",
+        ),
+        Check(output="distance", high=10, effect="unsure", reason="unknown"),
+        Check(output="level", low=-30, reason="quiet"),
+    ),
 )
-SOUND, CRACK, TYPICAL = np.array([0, 12.0, 0]), np.array([12.0, 0, 0]), np.zeros(1)
+SOUND, CRACK = [0, 12.0, 0], [12.0, 0, 0]
+TYPICAL = {"power": 1, "lost": 0, "real": 1, "level": 0, "distance": 0, "distance from sound": 1}
+ODD = {"distance from sound": 3}
+
+
+def decide(scores, outputs=(), card=CARD, given=None):
+    return Rule(card, TYPICAL).decide(scores, TYPICAL | dict(outputs), given)
 
 
 def test_a_pass_gives_tempered_probabilities():
-    judgement = decide(CARD, SOUND, np.array([0.5]))
+    judgement = decide(SOUND)
     assert (judgement.verdict, judgement.label, judgement.deviation) == ("pass", "sound", 0.5)
     assert judgement.confidence == judgement.scores[1] == pytest.approx(1 / (1 + 2 * np.exp(-6)))
+    assert judgement.score == pytest.approx(6 - np.log(2))
 
 
 @pytest.mark.parametrize(
-    ("scores", "descriptor", "reasons", "verdict"),
+    ("scores", "outputs", "verdict"),
     [
-        (CRACK, 0, {}, "defect"),
-        ([0, 7, 0], 0, {}, "unsure"),  # Two defects share the doubt: 3.5 - ln 2 is under the margin.
-        ([1, 0, -9], 0, {}, "unsure"),
-        (SOUND, 2, {}, "unsure"),
-        (CRACK, 2, {}, "defect"),
-        (CRACK, 11, {}, "unsure"),
-        (SOUND, np.nan, {}, "unsure"),
-        ([0, np.inf, 0], 0, {}, "retap"),
-        ([np.nan, 9, 0], 0, {}, "retap"),
-        (SOUND, 0, {"fault": "why"}, "retap"),
-        (SOUND, 0, {"doubt": "why"}, "unsure"),
-        (CRACK, 0, {"doubt": "why"}, "unsure"),
-        (SOUND, 0, {"bar": "why"}, "unsure"),
-        (CRACK, 0, {"bar": "why"}, "defect"),
+        (CRACK, {}, "defect"),
+        ([0, 7, 0], {}, "unsure"),  # Two defects share the doubt: 3.5 - ln 2 is under the threshold.
+        ([1, 0, -9], {}, "unsure"),
+        (SOUND, ODD, "unsure"),
+        (CRACK, ODD, "defect"),
+        (CRACK, {"distance": 11}, "unsure"),
+        (CRACK, {"distance": 11, "level": -40}, "retap"),
+        (SOUND, {"distance": np.nan}, "unsure"),
+        (SOUND, {"power": np.nan}, "retap"),
+        ([0, np.inf, 0], {}, "retap"),
+        ([np.nan, 9, 0], {}, "retap"),
     ],
 )
-def test_pass_must_be_earned(scores, descriptor, reasons, verdict):
-    assert decide(CARD, np.array(scores), np.array([descriptor]), **reasons).verdict == verdict
+def test_pass_must_be_earned(scores, outputs, verdict):
+    assert decide(scores, outputs).verdict == verdict
+
+
+def test_a_check_that_the_caller_saw_fail_counts_as_any_other():
+    mild, grave = Check(output="", effect="unsure", reason="", green_only=True), Check(output="", reason="")
+    assert [decide(x, given=mild).verdict for x in (SOUND, CRACK)] == ["unsure", "defect"]
+    assert [decide(x, given=grave).verdict for x in (SOUND, CRACK)] == ["retap", "retap"]
+    assert decide(CRACK, {"level": -40}, given=mild).verdict == "retap"
 
 
 @pytest.mark.parametrize(
     ("change", "verdict"),
     [
-        ({"thresholds": None}, "unsure"),
-        ({"gate": None}, "unsure"),
+        ({"simulated": True}, "unsure"),
         ({"sound": ()}, "defect"),
-        ({"thresholds": Thresholds(pass_margin=3, defect_margin=0, tested=False)}, "match"),
+        ({"thresholds": Thresholds(green=(3,), red=0)}, "match"),
     ],
 )
 def test_a_card_that_lacks_something_never_passes(change, verdict):
-    assert decide(CARD.model_copy(update=change), SOUND, TYPICAL).verdict == verdict
+    assert decide(SOUND, card=CARD.changed(**change)).verdict == verdict
+
+
+def test_a_check_of_something_that_is_not_measured_is_refused():
+    with pytest.raises(ModelError, match="checks 'colour'"):
+        decide(SOUND, card=CARD.changed(checks=(Check(output="colour", reason=""),)))
 
 
 @pytest.mark.parametrize(
     ("taps", "verdict"),
     [
-        ("pass pass unsure", "pass"),
-        ("pass pass retap", "pass"),
-        ("pass pass defect", "unsure"),
-        ("pass unsure", "unsure"),
-        ("pass match match", "match"),
-        ("defect pass", "defect"),
-        ("defect defect unsure", "defect"),
-        ("retap retap", "retap"),
-        ("", "retap"),
+        ([(4, {}), (1, {})], "pass"),  # Two taps have a threshold of their own, 2.
+        ([(2.5, {}), (2.5, {}), (2.5, {})], "pass"),
+        ([(3.1, {}), (3.1, {}), (-0.9, {})], "unsure"),
+        ([(9, {}), (9, {}), (-2, {})], "unsure"),
+        ([(9, {}), (9, {}), (-9, {"level": -40})], "pass"),
+        ([(9, {}), (9, {}), (9, ODD)], "pass"),
+        ([(9, {}), (9, ODD)], "unsure"),
+        ([(-9, {}), (4, {})], "defect"),
+        ([(-2, {}), (-2, {}), (4, {})], "unsure"),
+        ([(-9, {"distance": 11}), (-9, {"distance": 11}), (-9, {})], "unsure"),
+        ([(9, {"level": -40})] * 2, "retap"),
+        ([], "retap"),
     ],
 )
-def test_a_spot_from_several_taps(taps, verdict):
-    assert decide_spot([Judgement(Verdict(name), "a", 0.9) for name in taps.split()]).verdict == verdict
+def test_a_spot_is_judged_by_its_mean_score(taps, verdict):
+    judgements = [decide([0, 2 * score, -99], outputs) for score, outputs in taps]
+    assert Rule(CARD, TYPICAL).decide_spot(judgements).verdict == verdict
+
+
+def test_the_auc_counts_a_tie_as_half():
+    tally = Tally(CARD)
+    for truth, score in ((1, 3), (1, 1), (0, 1), (2, 0), (0, None)):
+        tally.add(truth, Judgement(Verdict.UNSURE, score=score))
+    assert tally.auc() == 3.5 / 4
 
 
 def test_rates_count_a_match_as_passed_and_no_answer_as_wrong():

@@ -93,10 +93,17 @@ def load_reference(name: str | None = None) -> Reference:
         raise DataError("There is no reference yet. Make one with `tapedge reference`, or give --model.")
     if name is not None and name not in names:
         raise DataError(f"There is no reference named {name!r}; there are {', '.join(names)}.")
-    return read_reference(path_of(name or names[0]))
+    return _read(path_of(name or names[0]))
 
 
-def read_reference(path: Path) -> Reference:
+def find_reference(path: Path) -> Reference | None:
+    """The reference that a command was given in place of a model, as a file or by name; else None."""
+    if path.is_file():
+        return _read(path) if path.suffix.lower() == ".json" else None
+    return load_reference(str(path)) if str(path) in list_references() else None
+
+
+def _read(path: Path) -> Reference:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ModelError(f"it is over {MAX_BYTES >> 20} MB")
