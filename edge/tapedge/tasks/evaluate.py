@@ -11,8 +11,9 @@ from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import Judge, load_judge
-from tapedge.inspection.judging.reference import Reference, list_references, load_reference, read_reference
-from tapedge.inspection.judging.reference import find_reference
+from tapedge.inspection.judging.reference import (
+    find_reference,
+)
 from tapedge.inspection.judging.tally import Tally
 from tapedge.inspection.judging.verdict import Verdict
 from tapedge.taps.dataset import Recording, read_taps, recordings_of
