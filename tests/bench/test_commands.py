@@ -36,7 +36,7 @@ QUICK = [
     (["instrument.report_speed --taps 200"], r"report.html: \d", "chromium"),
     (["instrument.waits --commands 2"], r"`info MODEL` \| \d"),
     (["learning.accuracy taps/labels.csv --folds 2"], r"a tap \| 96 \|"),
-    (["learning.adaptation taps taps/labels.csv --source-steps 2"], r"wholly sound \| \d"),
+    (["learning.adaptation taps taps/labels.csv --source-steps 2 --only default..no"], r"no labels \| \d"),
     (["learning.classifiers taps/labels.csv --steps 2"], r"densenet \| \d"),
     (["learning.teaching model.tflite taps/few.csv"], r"a tap \| 8 \|"),
     (["learning.training_speed"], r"densenet \| \d"),

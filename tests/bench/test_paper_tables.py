@@ -7,14 +7,14 @@ from tapedge_bench.learning import transfer
 from tapedge_bench.learning.domains import tested_rows as rows_under_test
 
 
-def specimens():
-    """Two, each with four spots a class and two taps a spot."""
+def specimens(taps=8):
+    """Two, each with `taps` of each class, two to a spot."""
     rng = np.random.default_rng(0)
     return [
         Recording(f"{name}-{label}-{tap}", label, name, spot=f"area {tap // 2}", samples=knock(rng, label))
         for name in "AB"
         for label in ("sound", "cracked")
-        for tap in range(8)
+        for tap in range(taps)
     ]
 
 
@@ -31,7 +31,13 @@ def test_labels_never_come_from_the_tested_area():
 def test_table_iv_has_every_method(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(transfer, "SHARES", (0, 0.1))
     monkeypatch.setattr("tapedge_training.adapt.weights.BATCH", 4)
-    transfer.main([add_recordings(tmp_path, specimens())], seeds=1, steps=1, source_steps=2)
+    transfer.main(
+        [add_recordings(tmp_path / "taps", specimens(10))],
+        seeds=1,
+        steps=1,
+        source_steps=2,
+        cache=tmp_path / "models",
+    )
     mean = capsys.readouterr().out.split("\n\n")[0]
-    assert all(name in mean for name in ("SVM", "TCA", "JDA", "CORAL", "MMD + pseudo-labels", "teach"))
-    assert "| KELM head (`adapt`) | 100.0 ± 0.0 | 100.0 ± 0.0 |" in mean
+    assert all(name in mean for name in ("SVM", "TCA", "JDA", "CORAL", "MMD + pseudo-labels", "all three"))
+    assert "| SVM, no transfer | 100.0 ± 0.0 | 100.0 ± 0.0 |" in mean

@@ -1,10 +1,9 @@
-"""What `train` and `adapt` are asked for, and the files that they leave."""
+"""What `train` is asked for, and the files that it and `adapt` leave."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from tapedge.errors import TapedgeError
 from tapedge.graph.card import MISS_RATE, Card
@@ -26,16 +25,6 @@ class TrainOptions:
     crop: str | None = None
     preprocess: bool = False
     miss_rate: float = MISS_RATE
-
-
-@dataclass(frozen=True)
-class AdaptOptions:
-    """As `tapedge adapt --help` describes them."""
-
-    method: Literal["head", "paper"] = "head"
-    steps: int | None = None
-    seed: int = 0
-    sound: str | None = None
 
 
 @dataclass(frozen=True)

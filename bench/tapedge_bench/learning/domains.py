@@ -8,17 +8,13 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.errors import DataError
-from tapedge.graph.card import Card
 from tapedge.rig import simulator_data
 from tapedge.rig.simulator import MATERIALS
-from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of
-from tapedge.taps.tapset import TapSet, sound_classes
-from tapedge_calibration.card import fit_card
-from tapedge_calibration.folds import turns_of
-from tapedge_training.adapt.start import Start
-from tapedge_training.optimise.recipes import Recipe
-from tapedge_training.optimise.trainer import SCALING, Examples, Run, predict, train_network
-from tapedge_training.validation import plan_validation
+from tapedge.taps.dataset import Recording, recordings_of
+from tapedge.taps.tapset import TapSet
+from tapedge_calibration.folds import split
+from tapedge_training.job import TrainOptions
+from tapedge_training.train.command import train_model
 
 SIMULATED_PANELS = 3
 SIMULATED_TAPS = 50
@@ -54,27 +50,22 @@ def tasks(data: Sequence[Path]) -> Iterator[Task]:
 
 def tested_rows(target: TapSet, seed: int) -> Array:
     """A mask of one specimen if there are several, else of one area. Seeds take them in turn."""
-    specimens, numbers = np.unique(target.specimens, return_inverse=True)
-    if len(specimens) > 1:
-        return np.asarray(numbers == seed % len(specimens))
-    areas = turns_of(target.targets(target.classes), target.spots) % AREAS
-    return np.asarray(areas == seed % (areas.max() + 1))
+    groups = split(target, AREAS).groups
+    return np.asarray(groups == seed % (groups.max() + 1))
 
 
-def train_source(task: Task, steps: int, cache: Path | None) -> tuple[Start, Card]:
-    """A DenseNet on all source taps, and its card, from a twin that was kept from some of their specimens."""
-    taps = load_taps(task.source, choose_framing(task.source))
-    draft = Card(
-        classes=taps.classes, sound=sound_classes(taps.classes), framing=taps.framing, scaling=SCALING
-    )
-    examples, validation = Examples.of(taps.windows, taps.targets(taps.classes)), plan_validation(taps, 1, 0)
-    ((train, test),) = validation.folds
-    twin, network = (
-        train_network(
-            "densenet", rows, len(taps.classes), Recipe(steps), Run(folder=cache), draft.sound_numbers
-        )[0]
-        for rows in (examples[train], examples)
-    )
-    card = fit_card(draft, predict(twin, examples[test]), taps[test], validation.words, like=taps)
-    assert card.measured
-    return Start(network, draft, taps, 1 - card.measured.balanced_accuracy), card
+def some_labels(truth: Array, tested: Array, share: float, seed: int) -> Array:
+    """`truth` for that share of each class's untested taps, and for one at least; -1 for all others."""
+    labels, rng = np.full(len(truth), -1), np.random.default_rng(seed)
+    for label in np.unique(truth) if share else ():
+        rows = rng.permutation(np.flatnonzero((truth == label) & ~tested))
+        labels[rows[: max(1, round(share * len(rows)))]] = label
+    return labels
+
+
+def source_model(task: Task, options: TrainOptions, cache: Path) -> Path:
+    """What `tapedge train` makes of the source. It is kept in `cache`."""
+    path = cache / f"{task.name}, {options.arch}, {options.steps}, {options.window}.tflite"
+    if not path.exists():
+        train_model(task.source, path, options)
+    return path

@@ -1,215 +1,131 @@
-"""Moving a model to a new material by fitting a KELM head, with no gradient steps.
+"""The default of `adapt`: a closed-form model of the source and the target's labels, if shown to be better.
 
-Matching the target's distribution to the source's is right only if the target holds a like mix of classes.
-A real job is nearly all sound, and matching would then spread its sound taps over every class, or fold its
-few defects into the sound ones. So the source is moved very little towards a target of one class.
+Without labels nothing can show that. A sound part of a strange material and a bad part of a known one look
+alike, and so does a wrong guess at the target's mix of classes. The given model is then kept.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from enum import StrEnum
-from functools import cached_property
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.engine.kelm import Kelm
-from tapedge_calibration.folds import Folds, balanced_error, specimen_folds, specimens_per_class, turns_of
-from tapedge_calibration.kelm import balanced_sample, solve_kelm
-from tapedge_calibration.tap_kelm import GAMMA, LEAST_C, FeatureSet, separating
-from tapedge_training.validation import Validation
+from tapedge.graph.card import Card
+from tapedge.inspection.judging.judge import load_judge
+from tapedge.inspection.judging.verdict import GREEN
+from tapedge.taps.tapset import TapSet, targets_of
+from tapedge_calibration.card import fit_card
+from tapedge_calibration.folds import FOLDS, Folds, split
+from tapedge_calibration.kelm import balanced_sample
+from tapedge_calibration.longer_window import lengthened
+from tapedge_calibration.tap_model import Backbone, Features, TapModel, fit_tap_model
+from tapedge_export.kelm import write_tap_model
+from tapedge_export.teach import MIN_SPOTS, load_base
+from tapedge_training.adapt.start import Start
+from tapedge_training.job import Outcome
 
-FITTED_TAPS = 600
-"""Of each domain."""
-MIXED_SPREAD = 0.5
-SOUND_SHARE = 0.9
-"""A target of one class is moved only until this share of its sound taps is called sound."""
-CENTRING_ROUNDS = 5
-TARGET_FOLDS = 3
-
-
-class Fit(StrEnum):
-    """What a head was fitted to."""
-
-    MIXED = "the source, moved towards a target of several classes"
-    SOUND = "the source, moved no further than the target's sound taps need"
-    UNMOVED = (
-        "the source alone: the target is of one class and seems defective. If it is sound, label some taps so"
-    )
+SOURCE_TAPS = 600
+"""More would drown the target's few labels."""
+UNTESTED = "labelled taps of this material"
+FEW_LABELS = (
+    f"it takes labels on {MIN_SPOTS} sound and {MIN_SPOTS} defective spots of the target to show that "
+    "another model is better. With sound spots alone use `tapedge reference`; with none, see --method paper"
+)
 
 
-@dataclass(frozen=True, eq=False)
-class SourceHead:
-    """A KELM on the source's features, and its held-out scores."""
+@dataclass(frozen=True)
+class Showing:
+    """How a model fared on labelled target taps: which it classed right, and the shares that turned green."""
 
-    features: FeatureSet
-    labels: Array
-    kelm: Kelm
-    scores: Array
+    right: Array
+    sound_green: float
+    defects_green: float
 
-    @cached_property
-    def class_means(self) -> Array:
-        values = self.features.values
-        return np.array([values[self.labels == label].mean(axis=0) for label in range(self.kelm.class_count)])
+    def __str__(self) -> str:
+        greens = f"green for {self.sound_green:.0%} of sound taps and {self.defects_green:.0%} of defects"
+        return f"{self.right.mean():.0%} right, {greens}"
 
-    @cached_property
-    def specimens(self) -> Array:
-        return np.unique(self.features.taps.specimens, return_inverse=True)[1]
+    def beats(self, given: "Showing", sound_taps: int, miss_rate: float) -> bool:
+        """No worse in accuracy or in lights, and better in one of them by more than a standard error.
 
-    @property
-    def error(self) -> float:
-        return balanced_error(self.scores.argmax(axis=1), self.labels)
-
-
-@dataclass(frozen=True, eq=False)
-class TargetHead:
-    """`scores` are held out, for the labelled taps; None where those are too few."""
-
-    features: FeatureSet
-    kelm: Kelm
-    fit: Fit
-    scores: Array | None = None
-
-    def guesses(self) -> Array:
-        """The top class of each target tap."""
-        return np.asarray(self.kelm.scores(self.features.values).argmax(axis=1))
+        Green that lets more than the miss rate of defects through counts for nothing.
+        """
+        wins, losses = (self.right & ~given.right).sum(), (given.right & ~self.right).sum()
+        ours, theirs = (
+            sound_taps * each.sound_green * (each.defects_green <= miss_rate) for each in (self, given)
+        )
+        if wins < losses or ours < theirs or self.defects_green > max(given.defects_green, miss_rate):
+            return False
+        safer = given.defects_green > miss_rate >= self.defects_green
+        return bool(
+            safer or wins - losses > np.sqrt(wins + losses) or ours - theirs > np.sqrt(sound_taps) / 2
+        )
 
 
-def fit_source(features: FeatureSet, labels: Array, folds: Folds = ()) -> SourceHead:
-    values, classes = features.values, labels.max() + 1
+def adapt_head(start: Start, out: Path, seed: int) -> Outcome:
+    draft, labelled, backbone = start.draft, start.target.labelled(), load_base(start.model, out).backbone
+    if spots_a_side(draft, labelled) < MIN_SPOTS:
+        return start.unchanged(out, FEW_LABELS) if start.given else _fit_to_source(start, backbone, out, seed)
 
-    def fit(rows: Array) -> Kelm:
-        rows = rows[balanced_sample(labels[rows], FITTED_TAPS, 0)]
-        return solve_kelm(values[rows], labels[rows], separating, GAMMA, LEAST_C, classes)
-
-    scores = np.full((len(labels), classes), np.nan)
-    for train, test in folds:
-        scores[test] = fit(train).scores(values[test])
-    return SourceHead(features, labels, fit(np.arange(len(labels))), scores)
-
-
-def source_heads(
-    sets: Sequence[FeatureSet], labels: Array, validation: Validation, network_error: float
-) -> list[SourceHead]:
-    """One on the fullest spectral set; first, one on the network's features, `sets[0]`, if clearly better.
-
-    The network has learnt the source by heart, so they count as no better than its held-out `network_error`.
-    """
-    network, spectral = (fit_source(each, labels, validation.folds) for each in (sets[0], sets[-1]))
-    rival = spectral.error
-    standard_error = np.sqrt(rival * (1 - rival) / len(np.unique(validation.groups)))
-    better = max(network.error, network_error) < rival - standard_error / 2
-    return [network, spectral] if better else [spectral]
+    parts = split(labelled, FOLDS, seed)
+    model, taps = fit_head(start, labelled, parts.folds, backbone, seed)
+    scores = model.fit.scores[: len(taps)]
+    draft = model.draft(draft).changed(origin=f"{draft.origin}: {model}", simulated=False, notes=parts.notes)
+    card = fit_card(draft, scores, taps, f"of the target, {parts.words}")
+    findings = []
+    if start.given:
+        truth, measured = labelled.targets(card.classes), card.measured
+        assert measured
+        ours = Showing(
+            scores.argmax(1) == truth, measured.sound_pass_rate or 0, measured.false_pass_rate or 0
+        )
+        theirs = _showing_of(start.model, labelled)
+        compared = f"on the labelled target taps the given model was {theirs}; the new one, held out, {ours}"
+        if not ours.beats(theirs, card.is_sound[truth].sum(), card.miss_rate):
+            return start.unchanged(out, f"{compared}. More labelled spots may change that")
+        findings = [("Compared", compared)]
+    return Outcome(write_tap_model(model, card, out), [*findings, ("Wrote", str(out))])
 
 
-def folds_by_spot(labels: Array, spots: Array, classes: int) -> Folds:
-    """Folds of the labelled taps alone, those not -1; none unless each class has labels on two spots."""
-    labels, spots = labels[labels >= 0], spots[labels >= 0]
-    if len(np.unique(labels)) < classes or (least := specimens_per_class(labels, spots).min()) < 2:
-        return []
-    return specimen_folds(labels, turns_of(labels, spots), min(least, TARGET_FOLDS))
+def spots_a_side(draft: Card, labelled: TapSet) -> int:
+    """The fewer of the sound spots and the defective ones."""
+    sound = draft.is_sound[labelled.targets(draft.classes)]
+    return min(len(np.unique(labelled.spots[side])) for side in (sound, ~sound))
 
 
-def transfer_head(
-    sources: Sequence[SourceHead], sets: Sequence[FeatureSet], labels: Array, sound: Sequence[int]
-) -> TargetHead:
-    """sets, labels: the target's, with -1 for unknown."""
-    heads = [move(source, matching(sets, source.features), labels, sound) for source in sources]
-    # On a material that is strange to it, a network can fail to tell any tap from another.
-    best = 0 if heads[0].fit in (heads[-1].fit, Fit.MIXED) or heads[-1].fit == Fit.UNMOVED else -1
-    source, head = sources[best], heads[best]
-    if not (folds := folds_by_spot(labels, head.features.taps.spots, head.kelm.class_count)):
-        return head
-    known = np.flatnonzero(labels >= 0)
-    scores = np.empty((len(known), head.kelm.class_count))
-    for _, test in folds:
-        rest = np.delete(np.arange(len(labels)), known[test])
-        blind = move(source, head.features[rest], labels[rest], sound)
-        scores[test] = blind.kelm.scores(head.features.values[known[test]])
-    return replace(head, scores=scores)
+def fit_head(
+    start: Start, labelled: TapSet, folds: Folds, backbone: Backbone | None, seed: int
+) -> tuple[TapModel, TapSet]:
+    """The model, whose first rows are `labelled`, and those taps in its window. `folds` are of them alone."""
+    classes = start.draft.classes
+    rows = balanced_sample(start.source.targets(classes), SOURCE_TAPS, seed)
+    windows = [(labelled, start.source, backbone)]
+    new = lengthened(start.target_data, labelled)
+    if new and (old := lengthened(start.source_data, start.source)) and old.framing == new.framing:
+        windows.append((new, old, None))
+    folds = [(np.r_[train, len(labelled) + np.arange(len(rows))], test) for train, test in folds]
+    fits = []
+    for new, old, network in windows:
+        both = TapSet.join([new, old[rows]])
+        labels, is_sound = both.targets(classes), start.draft.is_sound
+        fits.append((fit_tap_model(Features.of(both, network), labels, is_sound, folds, seed), new))
+    return min(fits, key=lambda each: each[0].fit.loss)
 
 
-def move(source: SourceHead, features: FeatureSet, labels: Array, sound: Sequence[int]) -> TargetHead:
-    """Fits to the source, shifted as far towards the target as is safe, and to the target's labels."""
-    target, known = features.values, labels >= 0
-    if _is_mixed(source, target):
-        fit, shift = Fit.MIXED, _beyond_specimens(source, _mixed_shift(source, target, labels))
-    elif (is_sound := np.isin(labels, sound)).any():
-        fit, shift = Fit.SOUND, _least_shift(source, target[is_sound], sound)
-    elif _sound_share(source, target, sound) >= 0.5:
-        fit, shift = Fit.SOUND, _least_shift(source, target, sound)
-    else:  # A sound part of a strange material and a wholly bad part look alike; only a label tells which.
-        return TargetHead(features, source.kelm, Fit.UNMOVED)
-    # Sound taps alone would teach the head that whatever comes from this material is sound.
-    taught = known & (known & ~np.isin(labels, sound)).any()
-    return TargetHead(features, _pooled(source, shift, target[taught], labels[taught]), fit)
+def _showing_of(model: Path, labelled: TapSet) -> Showing:
+    judge = load_judge(model)
+    judgements, truth = [judge.judge(tap) for tap in labelled], labelled.targets(judge.card.classes)
+    green, sound = np.array([each.verdict in GREEN for each in judgements]), judge.card.is_sound[truth]
+    said = targets_of([each.label or "" for each in judgements], judge.card.classes)
+    return Showing(said == truth, green[sound].mean(), green[~sound].mean())
 
 
-def _mixed_shift(source: SourceHead, target: Array, labels: Array) -> Array:
-    """How far the target's taps lie from their classes. Classes and shift are estimated in turn."""
-    shift: Array = target.mean(axis=0) - source.features.values.mean(axis=0)
-    for _ in range(CENTRING_ROUNDS):
-        guessed = np.where(labels >= 0, labels, source.kelm.scores(target - shift).argmax(axis=1))
-        shift = (target - source.class_means[guessed]).mean(axis=0)
-    return shift
-
-
-def _beyond_specimens(source: SourceHead, shift: Array) -> Array:
-    """What is left of `shift` after the part that any new specimen of the source would show (James-Stein).
-
-    The head has learnt to ignore such differences, and a shift estimated from guesses only adds error.
-    """
-    count, scales = source.specimens.max() + 1, source.kelm.projection
-    if count == 1:
-        return shift
-    residuals = (source.features.values - source.class_means[source.labels]) * scales
-    offsets = [np.sum(residuals[source.specimens == each].mean(axis=0) ** 2) for each in range(count)]
-    usual = np.mean(offsets) * (count + 1) / (count - 1)
-    return np.asarray(shift * (1 - usual / max(np.sum((shift * scales) ** 2), usual, 1e-30)))
-
-
-def _least_shift(source: SourceHead, anchors: Array, sound: Sequence[int]) -> Array:
-    """Towards `anchors`, the target's sound taps, until `SOUND_SHARE` of them are called sound."""
-    whole = np.median(anchors, axis=0) - source.class_means[list(sound)].mean(axis=0)
-    shifts = (whole * share for share in np.linspace(0, 1, 9))
-    return np.asarray(
-        next((s for s in shifts if _sound_share(source, anchors - s, sound) >= SOUND_SHARE), whole)
-    )
-
-
-def _sound_share(source: SourceHead, values: Array, sound: Sequence[int]) -> float:
-    return float(np.isin(source.kelm.scores(values).argmax(axis=1), sound).mean())
-
-
-def _is_mixed(source: SourceHead, target: Array) -> bool:
-    """Whether the target spreads as several classes would, in the features that tell the classes apart."""
-    values, weights = source.features.values, separating(source.features.values, source.labels) ** 2
-    cells = source.specimens * source.kelm.class_count + source.labels
-    within = sum(values[cells == cell].var(axis=0) * np.mean(cells == cell) for cell in np.unique(cells))
-    return bool(
-        (target.var(axis=0) - within) @ weights >= MIXED_SPREAD * source.class_means.var(axis=0) @ weights
-    )
-
-
-def _pooled(source: SourceHead, shift: Array, target: Array, labels: Array) -> Kelm:
-    old, new = (balanced_sample(each, FITTED_TAPS, 0) for each in (source.labels, labels))
-    values = np.concatenate([source.features.values[old] + shift, target[new]])
-    classes = np.concatenate([source.labels[old], labels[new]])
-    return solve_kelm(values, classes, separating, GAMMA, LEAST_C, source.kelm.class_count)
-
-
-def _kind(features: FeatureSet) -> tuple[str, int]:
-    return features.name, features.taps.framing.length
-
-
-def matching(sets: Sequence[FeatureSet], features: FeatureSet) -> FeatureSet:
-    """The set of the same kind, in the same window."""
-    return next(each for each in sets if _kind(each) == _kind(features))
-
-
-def in_common(
-    old: Sequence[FeatureSet], new: Sequence[FeatureSet]
-) -> tuple[list[FeatureSet], list[FeatureSet]]:
-    """The sets that both domains have: the recordings of one may be too short for a longer window."""
-    shared = [each for each in old if _kind(each) in map(_kind, new)]
-    return shared, [matching(new, each) for each in shared]
+def _fit_to_source(start: Start, backbone: Backbone | None, out: Path, seed: int) -> Outcome:
+    """For a model that gives no verdicts on the source's classes, so that there is nothing to keep."""
+    draft, taps, parts = start.draft, start.source, split(start.source, FOLDS, seed)
+    labels = taps.targets(draft.classes)
+    model = fit_tap_model(Features.of(taps, backbone), labels, draft.is_sound, parts.folds, seed)
+    draft = model.draft(draft).changed(origin=f"{draft.origin}: {model}", notes=parts.notes)
+    card = fit_card(draft, model.fit.scores, taps, f"of the source, {parts.words}", UNTESTED)
+    findings = [("Fitted to", f"the source alone: {FEW_LABELS}"), ("Wrote", str(out))]
+    return Outcome(write_tap_model(model, card, out), findings)

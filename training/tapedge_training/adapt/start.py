@@ -1,112 +1,110 @@
-"""The network that `adapt` starts from, whatever file it comes in, with one output for each source class."""
+"""What `adapt` starts from: the given model, the labelled taps that it knows, and those of a new material."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
-from torch.nn import functional
 
-from tapedge.errors import ModelError
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
-from tapedge.graph.modelfile import find_model
+from tapedge.engine.model import load_model
+from tapedge.errors import DataError, ModelError
+from tapedge.files import write_output
+from tapedge.graph.card import MISS_RATE, Card, Equipment
+from tapedge.graph.card_file import read_card, with_card
+from tapedge.graph.kelm_file import is_closed_form
+from tapedge.graph.modelfile import format_of, naming, read_model_bytes
 from tapedge.graph.read import read_graph
-from tapedge.taps.dataset import Data, choose_framing, load_taps
+from tapedge.inspection.judging.judge import draft_for
+from tapedge.taps.dataset import Data, choose_framing, load_taps, recordings_of
+from tapedge.taps.equipment import equipment_of
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.tapset import TapSet
-from tapedge_calibration.kelm import balanced_sample
-from tapedge_calibration.tap_kelm import MAX_TAPS
+from tapedge_calibration.folds import require_enough
+from tapedge_calibration.promise import with_miss_rate
+from tapedge_export.kelm import export_kelm
+from tapedge_export.network import writer_for
 from tapedge_export.teach import passing_classes
-from tapedge_training.authors.checkpoint import is_checkpoint
-from tapedge_training.authors.densenet import authors_card, load_authors_densenet
-from tapedge_training.job import float_path
-from tapedge_training.networks.architectures import Network
-from tapedge_training.networks.from_graph import from_graph
-from tapedge_training.optimise.trainer import Examples, on_device, pooled_features
+from tapedge_training.job import Outcome
 
-STATISTICS_TAPS = 64
-REFIT_TAPS = 4000
+LEAST_TAPS = 20
+
+
+@dataclass(frozen=True)
+class AdaptOptions:
+    """As `tapedge adapt --help` describes them."""
+
+    method: str = "head"
+    steps: int | None = None
+    seed: int = 0
+    sound: str | None = None
+    miss_rate: float | None = None
+    rate_hz: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """draft: the new card so far. error: the network's on held-out source taps, or 1 if unknown."""
+    """draft: the new card so far. `source` and `target` are the taps of `source_data` and `target_data`.
 
-    network: Network
+    same_classes: the model's outputs are the draft's classes. given: its card, if it also gives verdicts.
+    """
+
+    model: Path
+    same_classes: bool
+    given: Card | None
     draft: Card
     source: TapSet
-    error: float
+    target: TapSet
+    source_data: Data
+    target_data: Data
 
-    def examples(self, taps: TapSet) -> Examples:
-        return Examples.of(
-            taps.windows, taps.targets(self.draft.classes), self.draft.scaling, self.draft.level
-        )
+    def unchanged(self, out: Path, why: str) -> Outcome:
+        """Writes the given model as it is, but for the format and the miss rate that were asked for."""
+        assert self.given
+        with TemporaryDirectory() as folder:
+            model, content = self.model, read_model_bytes(self.model)
+            if is_closed_form(content):
+                export_kelm(self.model, model := Path(folder, out.name))
+                content = model.read_bytes()
+            elif out.suffix.lower() != f".{format_of(content)}":
+                content = writer_for(out)(read_graph(content))
+            card = read_card(model) or self.given
+        if self.draft.miss_rate != card.miss_rate:
+            with naming(self.model):
+                card = with_miss_rate(card, self.draft.miss_rate)
+        write_output(out, with_card(content, card))
+        return Outcome(card, [("Not changed", why), ("Wrote", str(out))])
 
 
-def load_start(model: Path, data: Data, sound: str | None) -> Start:
-    model = find_model(model)
-    card = authors_card() if is_checkpoint(model) else read_card(model)
-    if card and (card.kind != "taps" or "features" in card.recipe):
-        raise ModelError(
-            f"{model} holds no network for taps. Move a KELM with `tapedge teach`, or train anew."
-        )
-    loaded = load_authors_densenet(model) if is_checkpoint(model) else read_graph(_in_float(model, card))
-    window = loaded.window if isinstance(loaded, Network) else loaded.input.size
-    if card and card.thresholds and card.framing.length == window:
+def load_start(model: Path, name: str, source: Data, target: Data, options: AdaptOptions) -> Start:
+    """name: the model's, for the new card."""
+    card = read_card(model)
+    if card and card.kind != "taps":
+        raise ModelError(f"{model} is a model of {card.kind}, but one of taps is needed here.")
+    old, new = (recordings_of(data, rate_hz=options.rate_hz) for data in (source, target))
+    if card and card.thresholds:
         framing = card.framing
     else:
-        framing = choose_framing(data, card.framing.rate_hz if card else 48_000, window)
-    source = capped(load_taps(data, framing).labelled())
-    source.require_classes()
+        rate_hz = card.framing.rate_hz if card else options.rate_hz
+        framing = choose_framing(old, rate_hz, draft_for(load_model(model)).framing.length)
+    known = load_taps(old, framing).labelled()
+    known.require_classes()
+    require_enough(known)
 
-    keeps = bool(card and not card.head and {*map(folded, card.classes)} == {*map(folded, source.classes)})
-    classes = card.classes if card and keeps else source.classes
-    passing = passing_classes(classes, sound or (card.sound if card and keeps else None))
-    kept = card.model_dump(include={"scaling", "level", "simulated"}) if card else {}
-    draft = Card(classes=classes, sound=passing, framing=framing, origin=model.name, **kept)
-    examples = Examples.of(source.windows, source.targets(classes), draft.scaling, draft.level)
-    network = (
-        loaded
-        if isinstance(loaded, Network)
-        else from_graph(loaded, examples.sample(STATISTICS_TAPS).inputs())
+    same = card if card and {*map(folded, card.classes)} == {*map(folded, known.classes)} else None
+    classes = same.classes if same else known.classes
+    sound = passing_classes(classes, options.sound or (same.sound if same else None))
+    taps = load_taps(new, framing)
+    labelled = (taps.targets(classes) >= 0).sum()
+    if len(taps) < LEAST_TAPS:
+        raise DataError(f"Adapting takes {LEAST_TAPS} target taps or more, but found {len(taps)}.")
+    draft = Card(
+        classes=classes,
+        sound=sound,
+        framing=framing,
+        origin=f"{name}, adapted ({options.method}) to {len(taps):,} taps, {labelled:,} labelled",
+        equipment=equipment_of(target) if isinstance(target, Path) else Equipment(),
+        miss_rate=options.miss_rate or (card.miss_rate if card else MISS_RATE),
+        **(card.model_dump(include={"scaling", "level", "simulated"}) if card else {}),
     )
-    if not keeps or network.head.out_features != len(classes):
-        _refit_head(network, examples.sample(REFIT_TAPS), len(classes))
-    measured = card.measured if card and keeps else None
-    return Start(network, draft, source, 1 - measured.balanced_accuracy if measured else 1)
-
-
-def capped(taps: TapSet) -> TapSet:
-    """At most `MAX_TAPS`, with rare labels kept whole: more would cost memory and teach nothing."""
-    if len(taps) <= MAX_TAPS:
-        return taps
-    return taps[balanced_sample(np.unique(taps.labels, return_inverse=True)[1], MAX_TAPS, 0)]
-
-
-def _in_float(model: Path, card: Card | None) -> Path:
-    """The float ONNX that was written beside `model`, unless one of the two has since been replaced."""
-    twin = float_path(model)
-    cards = [card, read_card(twin) if twin.is_file() else None]
-    ours, its = (each and each.model_dump_json(include={"origin", "gate"}) for each in cards)
-    return twin if ours and ours == its else model
-
-
-def _refit_head(network: Network, examples: Examples, classes: int) -> None:
-    """A new last layer, by logistic regression on the pooled features."""
-    features, targets = on_device(pooled_features(network, examples)), on_device(examples.targets)
-    head = network.head = torch.nn.Linear(features.shape[1], classes, device=features.device)
-    for weight in head.parameters():
-        torch.nn.init.zeros_(weight)
-    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=100, line_search_fn="strong_wolfe")
-
-    def loss() -> torch.Tensor:
-        optimiser.zero_grad()
-        value = (
-            functional.cross_entropy(head(features), targets)
-            + 1e-3 * features.var(0).mean() * head.weight.square().sum()
-        )
-        torch.autograd.backward(value)
-        return value
-
-    optimiser.step(loss)  # type: ignore[no-untyped-call]
+    given = same if same and same.thresholds and np.array_equal(same.is_sound, draft.is_sound) else None
+    return Start(model, same is not None, given, draft, known, taps, old, new)

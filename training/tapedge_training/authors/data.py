@@ -7,7 +7,7 @@ import numpy as np
 
 from tapedge.errors import DataError
 from tapedge.taps.dataset import Recording
-from tapedge.taps.table import files_under
+from tapedge.taps.folders import files_under
 from tapedge_training.authors.pickles import load_pickle
 
 CLASSES = (

@@ -58,6 +58,18 @@ def augment(windows: Floats, rng: np.random.Generator) -> Floats:
     return louder
 
 
+def stretch(windows: Floats, octaves: float, rng: np.random.Generator) -> Floats:
+    """Each of (taps, samples) windows played faster or slower, by up to `octaves`, at its old length."""
+    count, length = windows.shape
+    stretched = np.zeros_like(windows)
+    for row, spectrum, ratio in zip(
+        stretched, fft.rfft(windows), 2 ** rng.uniform(-octaves, octaves, count), strict=True
+    ):
+        samples = fft.irfft(spectrum, fft.next_fast_len(round(length * ratio)))
+        row[: len(samples)] = samples[:length] * (len(samples) / length)
+    return stretched
+
+
 def _unit(rows: Floats) -> Floats:
     return np.asarray(rows / np.sqrt(np.vecdot(rows, rows))[:, None])
 

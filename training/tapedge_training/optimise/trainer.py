@@ -63,10 +63,22 @@ class Examples:
     def identity(self) -> tuple[object, ...]:
         return self.windows, self.labels, self.rows, self.scaling, self.level
 
+    @property
+    def audio(self) -> Floats:
+        audio: Floats = self.windows[self.rows]
+        return audio
+
+    def scaled(self, audio: Floats) -> Floats:
+        return scale_windows(audio, self.scaling, self.level)
+
     def inputs(self, rng: np.random.Generator | None = None) -> Floats:
         """What the network is fed: augmented if there is a generator to do it with."""
-        windows = self.windows[self.rows]
-        return scale_windows(augment(windows, rng) if rng else windows, self.scaling, self.level)
+        return self.scaled(augment(self.audio, rng) if rng else self.audio)
+
+    def relabelled(self, targets: Array) -> "Examples":
+        labels = self.labels.copy()
+        labels[self.rows] = targets
+        return replace(self, labels=labels)
 
     def sample(self, most: int) -> "Examples":
         return self[np.sort(np.random.default_rng(0).permutation(len(self))[:most])]
@@ -119,8 +131,8 @@ def pooled_features(network: Network, examples: Examples) -> Floats:
 
 def predict(network: Network, examples: Examples) -> Floats:
     """Logits (taps, classes)."""
-    features = pooled_features(network, examples)
-    logits: Floats = network.head(on_device(features)).detach().cpu().numpy()
+    with torch.autocast(device().type, enabled=False):
+        logits: Floats = network.head(on_device(pooled_features(network, examples))).detach().cpu().numpy()
     return logits
 
 
