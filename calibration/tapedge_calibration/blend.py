@@ -30,8 +30,6 @@ SHARPNESS = 6
 EVEN_GROUPS = 6
 """With this many specimens of each class, held-out losses count as much as the priors. With three, each fold
 learns from two, and the losses say little about the final model."""
-LEAST_SHARE = 0.08
-"""Of the best head's. A head with less is dropped, and so are features that no head needs."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Head:
 
     prior: its share beside the others', before anything has been held out.
     detune: it also learns from copies of each row that are moved this many columns up, and down.
+    least: it is dropped, with any features that only it needs, below this part of the best head's share.
     """
 
     family: str
@@ -48,6 +47,7 @@ class Head:
     gamma: float | None = None
     prior: float = 1.0
     detune: int = 0
+    least: float = 0.08
 
     def __str__(self) -> str:
         return (
@@ -105,9 +105,9 @@ def fit_blend(
 
     def shares_on(rows: Array) -> Array:
         losses = np.array([loss_of(trial[rows], labels[rows], is_sound) for trial in trials])
-        return _shares(
-            merits_of(np.array([head.prior for head in heads]), losses, labels[rows], groups[rows])
-        )
+        merits = merits_of(np.array([head.prior for head in heads]), losses, labels[rows], groups[rows])
+        merits[merits < merits.max() * np.array([head.least for head in heads])] = 0
+        return np.asarray(merits / merits.sum())
 
     held = np.flatnonzero(np.isfinite(trials[0, :, 0]))
     scores = np.full((len(labels), classes), np.nan)
@@ -153,11 +153,6 @@ def merits_of(priors: Array, losses: Array, labels: Array, groups: Array) -> Arr
     count = specimens_per_class(labels, groups).min() if len(labels) else 0
     trust = count**2 / (count**2 + EVEN_GROUPS**2)
     return np.asarray(priors ** (1 - trust) * (losses + LEAST_LOSS) ** (-SHARPNESS * trust))
-
-
-def _shares(merits: Array) -> Array:
-    merits[merits < LEAST_SHARE * merits.max()] = 0
-    return np.asarray(merits / merits.sum())
 
 
 def _solve(head: Head, features: Array, labels: Array, classes: int, seed: int) -> Blend:

@@ -21,7 +21,8 @@ from tapedge_calibration.folds import Folds, Split, specimen_folds
 from tapedge_calibration.projections import even, separating
 
 NETWORK = "network"
-NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5, prior=10), Head(NETWORK, even, c=1))
+NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5, prior=12, least=0.7),)
+"""It brings the whole network into the file, so it stays only where it is about the best."""
 BAND_TAPS = 200
 EMPTY_DB = 45.0
 """A band this far under the strongest, after pre-emphasis, holds only what a resampler or a codec left."""
