@@ -97,7 +97,7 @@ def test_a_red_tap_left_over_from_an_unfinished_spot_is_reported(cli):
 
 def test_a_file_that_fails_after_green_taps_clouds_the_report(cli):
     keep_reference()
-    encode(Path("a.flac"), record("a.wav", *["sound"] * 9), RATE)
+    encode(Path("a.flac"), np.tile(record("a.wav", "sound"), 7), RATE)
     encode(Path("b.flac"), record("b.wav", "cracked"), 44_100)
     Path("both.flac").write_bytes(Path("a.flac").read_bytes() + Path("b.flac").read_bytes())
     assert result_of(cli, "--input", "a.flac") == "pass"

@@ -20,7 +20,7 @@ from tapedge.taps.recording import UNKNOWN_RATE, Recording, by_source, owners_of
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.table import holds_images, read_table
 from tapedge.taps.tap import Framing, Tap
-from tapedge.taps.tapset import TapSet, sound_classes
+from tapedge.taps.tapset import TapSet
 
 __all__ = ["Data", "Recording", "choose_framing", "load_taps", "read_taps", "recordings_of"]
 
@@ -74,15 +74,6 @@ def _read_by_plug_in(data: Path) -> list[Recording] | None:
     return None
 
 
-def sound_in(data: Data, classes: Sequence[str], chosen: str | None) -> tuple[str, ...]:
-    """As `sound_classes`, but a log knows which classes the inspector passed, whatever they are called."""
-    if chosen or not (isinstance(data, Path) and is_log(data)):
-        return sound_classes(classes, chosen)
-    from tapedge.inspection.log.dataset import passed_labels
-
-    return sound_classes(classes, list(passed_labels(data) & set(classes)))
-
-
 def choose_framing(data: Data, rate_hz: int | None = None, length: int | None = None) -> Framing:
     """The framing for a new model. What is not given is chosen from the data, as `framing_for` says."""
     sources = [rows[0] for rows in by_source(recordings_of(data, [], rate_hz))]
@@ -91,10 +82,6 @@ def choose_framing(data: Data, rate_hz: int | None = None, length: int | None = 
         with suppress(AudioError):  # `load_taps` reports it, with every other problem.
             openings.append(recording.opening())
     return framing_for(openings, rate_hz, length)
-
-
-def rate_of_windows(recordings: Sequence[Recording], length: int) -> int:
-    return choose_framing(recordings, length=length).rate_hz
 
 
 def _taps_of(framing: Framing, spare: int, rows: list[Recording]) -> Iterator[_Found]:

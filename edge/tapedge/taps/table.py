@@ -14,18 +14,6 @@ from tapedge.taps.spreadsheet import Record, folded, read_records
 from tapedge.taps.tap import RATES_HZ
 from tapedge.terminal import say_once
 
-__all__ = ["Row", "files_under", "holds_images", "read_table", "report_problems"]
-
-AUDIO_SUFFIXES = frozenset(
-    {".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".mp4", ".mov"}
-)
-IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"})
-
-
-def files_named(paths: Sequence[Path], _: frozenset[str], what: str) -> list[Path]:
-    return [row.file for path in paths for row in read_table(path)]
-
-
 _YES, _NO = {"yes", "y", "true", "1"}, {"", "no", "n", "false", "0"}
 
 

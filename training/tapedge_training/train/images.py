@@ -11,7 +11,7 @@ from tapedge.graph.card import MISS_RATE, Card
 from tapedge.images.dataset import choose_recipe, load_images
 from tapedge.images.read import Box
 from tapedge.images.rows import labelled_images
-from tapedge.taps.dataset import sound_in
+from tapedge.inspection.log.dataset import sound_in
 from tapedge.taps.problems import report_problems
 from tapedge.taps.tapset import classes_of, require_classes
 from tapedge_calibration.image_model import SEARCHES, features_for, fit_image_model
