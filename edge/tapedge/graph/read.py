@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from tapedge.errors import ModelError
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.listing import Listing
@@ -31,7 +33,8 @@ def read_graph(source: str | Path | bytes) -> Graph:
     from tapedge.graph.kelm_file import holds_matrices, stored_graph
 
     if holds_matrices(source):
-        return stored_graph(source, lambda: _read_operators(source))
+        with np.errstate(over="ignore"):  # The form refuses a constant that float32 cannot hold.
+            return stored_graph(source, lambda: _read_operators(source))
     return _read_operators(source)
 
 

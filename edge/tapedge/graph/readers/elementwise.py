@@ -140,6 +140,15 @@ class Elementwise(Layout):
             return self.folded(np.minimum if upper else np.maximum, a, b)
         return self.affine(a, high=constant(b)) if upper else self.affine(a, low=constant(b))
 
+    def choose(self, condition: Operand, a: Operand, b: Operand) -> Operand:
+        """`a` where a constant condition holds, and else `b`. One of the two must be constant too."""
+        if isinstance(a, Computed):
+            return self.choose(~constant(condition), constant(b), a)
+        if not isinstance(b, Computed):
+            return self.folded(np.where, condition, a, b)
+        low, high = (self.folded(np.where, condition, a, np.array(end)) for end in (-inf, inf))
+        return self.affine(b, low=low, high=high)
+
     def _extreme(self, upper: bool, a: Computed, b: Computed) -> Operand:
         """The bound plus the excess over it, which also lifts the log of 0 to a floor."""
         if a.tensor.size < b.tensor.size:

@@ -127,6 +127,19 @@ class Layers(Elementwise):
         y = self.dense(a, self.swap(self.reshape(b, b.shape[-2:])), None)
         return replace(y, shape=(1,) * (len(b.shape) - len(y.shape)) + y.shape)
 
+    def einsum(self, equation: str, a: Operand, b: Operand) -> Operand:
+        """Where it sums over one axis of a computed tensor and one of a constant matrix."""
+        left, right, result = equation.replace(" ", "").replace("->", ",").split(",")
+        if not isinstance(a, Computed):
+            a, b, left, right = b, a, right, left
+        (summed,), (new,) = set(left) & set(right), set(right) - set(left)
+        axes = left.replace(summed, "")
+        if (len(left), len(right), sorted(result)) != (len(set(left)), len(b.shape), sorted(axes + new)):
+            raise UnsupportedError("it is no product with a matrix")
+        rows = self.transpose(a, [*map(left.index, axes + summed)])
+        y = self.matmul(rows, self.transpose(b, [*map(right.index, summed + new)]))
+        return self.transpose(y, [*map((axes + new).index, result)])
+
     def pool(
         self,
         x: Computed,

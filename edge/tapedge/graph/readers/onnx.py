@@ -50,7 +50,6 @@ _OF_CONSTANTS = {
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Equal": np.equal,
-    "Where": np.where,
 }
 
 
@@ -92,6 +91,10 @@ class OnnxReader(Translator):
                 return net.conv(computed(x), second, third, _sliding(second.shape[2:], options))
             case "MatMul":
                 return net.matmul(x, second)
+            case "Einsum" if len(inputs) == 2:
+                return net.einsum(options["equation"], x, second)
+            case "Where":
+                return net.choose(x, second, third)
             case "Gemm":
                 rows = net.swap(x) if options.get("transA") else x
                 y = computed(net.matmul(rows, net.swap(second) if options.get("transB") else second))
@@ -222,6 +225,13 @@ class OnnxReader(Translator):
                 return x
             case "Gather":
                 return net.gather(x, options.get("axis", 0), constant(second))
+            case "GatherND" if not options.get("batch_dims"):
+                places = np.moveaxis(constant(second), -1, 0)
+                sizes, rest = x.shape[: len(places)], x.shape[len(places) :]
+                flat = np.ravel_multi_index(
+                    [at % size for at, size in zip(places, sizes, strict=True)], sizes
+                )
+                return net.gather(net.reshape(x, (-1, *rest)), 0, np.asarray(flat))
             case "Pad":
                 return self._pad(computed(x), _listed(second, options, "pads"), third, fourth, options)
             case "Shape":
@@ -237,7 +247,7 @@ class OnnxReader(Translator):
             case "ReduceProd" if len(x.shape) == 1 and second is None:
                 return np.asarray(constant(x).prod(keepdims=bool(options.get("keepdims", 1))))
             case _ if kind in _OF_CONSTANTS and not options:
-                return net.folded(_OF_CONSTANTS[kind], *inputs)  # type: ignore[arg-type]
+                return net.folded(_OF_CONSTANTS[kind], *inputs)
         raise UnsupportedError("it is not among the operators that are compiled")
 
     def _split(self, inputs: Sequence[Any], options: Options, count: int) -> list[Operand]:

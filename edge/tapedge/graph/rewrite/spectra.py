@@ -60,7 +60,7 @@ def _origins(draft: Draft, tensor: Tensor, places: Array) -> Iterator[_Origin]:
             if len(parts) != 1:
                 return
             at = _Origin(node.inputs[parts[0]], (found - starts[parts[0]]) * (gains != 0), gains, at.squared)
-        elif isinstance(op, form.Affine) and not op.shift.any() and np.isinf([op.low, op.high]).all():
+        elif isinstance(op, form.Affine) and not op.shift.any() and np.isneginf([op.low, -op.high]).all():
             scales = op.scale[at.places // source.length].astype(np.float64)
             at = replace(at, tensor=source, gains=at.gains * scales ** (1 + at.squared))
         elif op == form.Mul() and source is node.inputs[1] and not at.squared:
