@@ -15,7 +15,6 @@ from collections import Counter
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 from unittest.mock import patch
 
 import numpy as np
@@ -25,7 +24,7 @@ from tapedge.engine.compiler import build
 from tapedge.graph.form import Graph
 from tapedge_bench.engine.pi_estimate import BOARDS, Board, trace
 from tapedge_bench.instrument.tap_worker import BLOCK, Stream
-from tapedge_bench.instrument.whole_tap import JUDGES, Contestant
+from tapedge_bench.instrument.whole_tap import JUDGES, Contestant, KeepOption
 
 
 @dataclass(frozen=True)
@@ -109,11 +108,7 @@ def estimate_ms(board: Board, compiled_cycles: float, events: Counter[str]) -> d
     }
 
 
-def main(
-    keep: Annotated[
-        Path | None, typer.Option(help="A folder that keeps the models for the next run.")
-    ] = None,
-) -> None:
+def main(keep: KeepOption = None) -> None:
     """Prints a Markdown table. It needs Debian's valgrind, and takes some minutes."""
     print("| Judge | Board | Compiled call, ms | Python, ms | Cache misses, ms | Whole tap, ms |")
     print("|---|---|--:|--:|--:|--:|")

@@ -1,6 +1,6 @@
 """Times `tapedge run --input`, launch included, on long recordings of simulated taps.
 
-python -m tapedge_bench.instrument.replay_speed
+python -m tapedge_bench.instrument.replay_speed --baseline OLDER/.venv/bin/python
 """
 
 import subprocess
@@ -14,10 +14,14 @@ import typer
 
 from tapedge.rig.simulator import SAMPLE_RATE
 from tapedge.rig.simulator_demo import DemoPanel
-from tapedge_bench.instrument.as_if_real import copy_as_if_real
+from tapedge_bench.instrument.whole_tap import BaselineOption, Contestant, contestants_in
 from tapedge_bench.timing import peak_resident_mb
 
 PIECE_S = 10
+COPY_MODEL = (
+    "import sys; from pathlib import Path; from tapedge_bench.instrument.as_if_real import copy_as_if_real\n"
+    "print(copy_as_if_real(Path(sys.argv[1]), Path(sys.argv[2])))"
+)
 
 
 def write_recording(path: Path, seconds: int, taps_a_second: int) -> None:
@@ -32,11 +36,23 @@ def write_recording(path: Path, seconds: int, taps_a_second: int) -> None:
             file.writeframes((piece * 32767).astype("<i2").tobytes())
 
 
-def replay(model: Path, recording: Path, *options: str) -> tuple[float, float, int, list[float]]:
+def replay(
+    contestant: Contestant, model: str, recording: Path, *options: str
+) -> tuple[float, float, int, list[float]]:
     """Seconds to the first verdict and to the end, the taps, and the peak memory at every hundredth."""
-    command = [sys.executable, "-m", "tapedge", "run", f"--model={model}", f"--input={recording}", "--json"]
+    command = [
+        str(contestant.python),
+        "-m",
+        "tapedge",
+        "run",
+        f"--model={model}",
+        f"--input={recording}",
+        "--json",
+    ]
     start, first_s, taps, peaks_mb = time.perf_counter(), 0.0, 0, []
-    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+    with subprocess.Popen(
+        [*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=contestant.environment
+    ) as run:
         for taps, _ in enumerate(run.stdout or (), 1):
             first_s = first_s or time.perf_counter() - start
             if taps % 100 == 10:
@@ -46,18 +62,29 @@ def replay(model: Path, recording: Path, *options: str) -> tuple[float, float, i
     return first_s, time.perf_counter() - start, taps, peaks_mb
 
 
-def main(minutes: int = 60, model: Path = Path("densenet_int8.tflite")) -> None:
+def _own_copy(contestant: Contestant, model: Path) -> str:
+    """Each version has a bundled model of its own."""
+    contestant.folder.mkdir()
+    command = [contestant.python, "-c", COPY_MODEL, model, contestant.folder]
+    return subprocess.check_output(command, env=contestant.environment, text=True).strip()
+
+
+def main(
+    minutes: int = 60, model: Path = Path("densenet_int8.tflite"), baseline: BaselineOption = None
+) -> None:
     """The recording with ten taps a second is a sixth as long."""
     with tempfile.TemporaryDirectory(prefix="tapedge-") as folder:
-        model = copy_as_if_real(model, Path(folder))
+        models = {each: _own_copy(each, model) for each in contestants_in(Path(folder), baseline)}
         for seconds, taps_a_second in ((60 * minutes, 1), (10 * minutes, 10)):
             write_recording(recording := Path(folder, "taps.wav"), seconds, taps_a_second)
-            replay(model, recording, "--taps=1")  # fills the compiler's cache
-            first_s, total_s, taps, peaks_mb = replay(model, recording)
-            print(
-                f"{seconds:,} s, {taps:,} taps: {seconds / total_s:,.0f} x real time; first "
-                f"verdict after {first_s:.2f} s; peak {peaks_mb[0]:.0f} MB early, {peaks_mb[-1]:.0f} MB late"
-            )
+            for contestant, copy in models.items():
+                replay(contestant, copy, recording, "--taps=1")  # fills the compiler's cache
+                first_s, total_s, taps, peaks_mb = replay(contestant, copy, recording)
+                print(
+                    f"{contestant.folder.name}: {seconds:,} s, {taps:,} taps: {seconds / total_s:,.0f} x real "
+                    f"time; first verdict after {first_s:.2f} s; peak {peaks_mb[0]:.0f} MB early, "
+                    f"{peaks_mb[-1]:.0f} MB late"
+                )
 
 
 if __name__ == "__main__":

@@ -30,6 +30,9 @@ JUDGES = {"DenseNet": "densenet_int8.tflite", "KELM": "kelm.npz", "Reference": "
 STRIKES, STRIKE_SAMPLES = 20, 9984  # far enough apart for the KELM's long window
 TAPS_A_TURN = {"back-to-back": 50, "paced": 2}
 
+BaselineOption = Annotated[Path | None, typer.Option(help="The Python of an older install, to compare with.")]
+KeepOption = Annotated[Path | None, typer.Option(help="A folder that keeps the models for the next run.")]
+
 
 @dataclass(frozen=True)
 class Worker:
@@ -87,6 +90,11 @@ class Contestant:
             yield Worker(process)
 
 
+def contestants_in(folder: Path, baseline: Path | None) -> list[Contestant]:
+    older = [Contestant(folder / "baseline", baseline.absolute())] if baseline else []
+    return [Contestant(folder / "now"), *older]
+
+
 def _lengthened(tap: Recording, panel: DemoPanel) -> Recording:
     assert tap.samples is not None
     return replace(tap, samples=np.append(tap.samples, panel.ambient(STRIKE_SAMPLES)))
@@ -97,21 +105,11 @@ def _medians_us(workers: Sequence[Worker], pace: str, turns: int) -> list[float]
     return [median(time for turn in own for time in turn) for own in zip(*rounds, strict=True)]
 
 
-def main(
-    baseline: Annotated[
-        Path | None, typer.Option(help="The Python of an older install, to compare with.")
-    ] = None,
-    turns: int = 10,
-    keep: Annotated[
-        Path | None, typer.Option(help="A folder that keeps the models for the next run.")
-    ] = None,
-) -> None:
+def main(baseline: BaselineOption = None, turns: int = 10, keep: KeepOption = None) -> None:
     """Prints a Markdown table of medians. Paced, the blocks come at the speed of life."""
     with ExitStack() as stack:
         folder = (keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tapedge-")))).resolve()
-        contestants = [Contestant(folder / "now")]
-        if baseline:
-            contestants.append(Contestant(folder / "baseline", baseline.absolute()))
+        contestants = contestants_in(folder, baseline)
         for contestant in contestants:
             contestant.prepare()
         heading = ["Judge", "Pace", "µs", *["Baseline, µs", "Faster by"] * bool(baseline)]

@@ -31,6 +31,7 @@ _OPTIONS = {
     "format_whitelist": "wav,w64,flac,mp3,ogg,mov,aac,aiff,caf,au,matroska,amr,asf,wv,avi,mpegts,mpeg,flv",
     "protocol_whitelist": "file",
     "max_probe_packets": "1",  # Seeking other codecs in a WAV slows a tap by half.
+    "max_size": "65536",  # Bytes of a WAV at a time. FFmpeg's own small packets take four times as long.
 }
 
 
