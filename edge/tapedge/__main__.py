@@ -1,5 +1,6 @@
 """The `tapedge` process: how it meets signals and its output. These come before any slow import."""
 
+import gc
 import io
 import os
 import signal
@@ -20,9 +21,14 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show is no error. A closed pipe is met in the command, not at exit.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    # Imports make many objects and little garbage. Searching them, now and at exit, slows each command.
+    gc.set_threshold(10_000)
     from tapedge.cli.main import main
 
-    main()
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 if __name__ == "__main__":

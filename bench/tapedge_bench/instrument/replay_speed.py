@@ -81,8 +81,8 @@ def main(
                 replay(contestant, copy, recording, "--taps=1")  # fills the compiler's cache
                 first_s, total_s, taps, peaks_mb = replay(contestant, copy, recording)
                 print(
-                    f"{contestant.folder.name}: {seconds:,} s, {taps:,} taps: {seconds / total_s:,.0f} x real "
-                    f"time; first verdict after {first_s:.2f} s; peak {peaks_mb[0]:.0f} MB early, "
+                    f"{contestant.folder.name}: {seconds:,} s, {taps:,} taps: {seconds / total_s:,.0f} x "
+                    f"real time; first verdict after {first_s:.2f} s; peak {peaks_mb[0]:.0f} MB early, "
                     f"{peaks_mb[-1]:.0f} MB late"
                 )
 
