@@ -32,6 +32,8 @@ QUICK = [
     (["instrument.kill_log --kills 3"], r" 0 of \d+ printed taps were missing"),
     (["instrument.many_parts --parts 8"], r"8 specimens: \d"),
     (["instrument.maps --panels 1 --pitch 5"], r"10 mm or more: \d+ of"),
+    (["instrument.pulse_lengths --pulses 3 --busy-a-core 0"], r"3 pulses of \d"),
+    (["instrument.whole_tap --turns 1"], r"Reference \| paced \| \d"),
     (["instrument.replay_speed --minutes 1"], r"60 taps: \d+ x real time"),
     (["instrument.report_speed --taps 200"], r"report.html: \d", "chromium"),
     (["instrument.waits --commands 2"], r"`info MODEL` \| \d"),
@@ -53,6 +55,7 @@ NOT_RUN = {
     "tapedge_bench.engine.zoo_keras": "it needs TensorFlow",
     "tapedge_bench.instrument.arm64_image": "it needs root, and downloads Debian",
     "tapedge_bench.instrument.pi_install": "it needs root, and downloads Debian",
+    "tapedge_bench.instrument.pi_whole_tap": "it runs for minutes under Valgrind; see test_pi_whole_tap.py",
 }
 
 
