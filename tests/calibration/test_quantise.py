@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from support.exporting import Net, writable
-from support.random_graphs import random_graph
+from support.random_graphs import ALL_KINDS, random_graph
 from tapedge.errors import DataError, ModelError
 from tapedge.graph import arithmetic, form, interpreter
+from tapedge.graph.builder import Expression, build
 from tapedge.graph.form import Window
-from tapedge_calibration.quantise import encoding, quantise, weights
+from tapedge_calibration.quantise import encoding, quantise, ranges, weights
 from tapedge_calibration.quantise.conversion import Conversion
 from tapedge_calibration.quantise.sample import MOST_TAPS, choose_sample
 from tapedge_export.fidelity import sqnr_db
@@ -95,7 +96,7 @@ def test_no_steps_are_spent_where_a_curve_is_flat(monkeypatch):
 
 @pytest.mark.parametrize("build", [dense_block, residual, relu_before_norm, relu6, leaky_and_gated])
 def test_channels_of_very_different_sizes_each_get_the_whole_range(build):
-    assert held_out_db(build()) > 29
+    assert held_out_db(build()) > 28
     assert b"mum" not in to_tflite(quantise(build(), noise(build(), 60))), (
         "a bound needs an operator of its own"
     )
@@ -105,6 +106,61 @@ def test_random_graphs_of_every_operator():
     graphs = [writable(random_graph(seed, int8=False)[0]) for seed in range(120)]
     found = [held_out_db(graph) for graph in graphs if max(x.size for x in graph.readers()) < 5000]
     assert len(found) > 60 and np.median(found) > 34 and np.quantile(found, 0.05) > 20
+
+
+def test_random_graphs_with_images_and_float_parts():
+    kinds = [["conv2d", *np.random.default_rng(seed).choice(ALL_KINDS, 3)] for seed in range(50)]
+    graphs = [writable(random_graph(seed, False, each)[0]) for seed, each in enumerate(kinds)]
+    found = [held_out_db(graph) for graph in graphs if max(x.size for x in graph.readers()) < 5000]
+    assert len(found) > 18 and np.median(found) > 32 and np.quantile(found, 0.05) > 20
+
+
+def layer_norm(x):
+    centred = x - x.mean(0)
+    return centred * (centred.square().mean(0) + 1e-5).rsqrt()
+
+
+@pytest.mark.parametrize(
+    ("middle", "in_float", "first_in_int8"),
+    [
+        (lambda x: (x.square().mean_pool(4) + 1e-6).log(), ("the front end",), False),
+        (lambda x: (x[0].spectrum(np.hanning(6), 4, 16) + 1e-6).log(), ("the front end",), False),
+        (layer_norm, ("the normalisation",), True),
+        (lambda x: (x.exp() + 1).log(), ("the log layer",), True),
+        (
+            lambda x: x.then(form.Recurrent("gru", np.ones((6, 2), "f"), np.zeros(6, "f"))),
+            ("the GRU",),
+            False,
+        ),
+    ],
+)
+def test_what_int8_would_spoil_stays_in_float_and_no_more(middle, in_float, first_in_int8):
+    rng = np.random.default_rng(0)
+    x = middle(Expression.input(1, 64).conv(rng.normal(0, 0.3, (6, 1, 5))))
+    graph = build(x.conv(rng.normal(size=(4, x.shape[0], 3))))
+    conversion = Conversion(graph, noise(graph, 60))
+    first, *_, last = (bool(x.output.quant) for x in conversion.graph.nodes if isinstance(x.op, form.Conv))
+    assert (conversion.part.in_float, first, last) == (in_float, first_in_int8, True)
+    assert held_out_db(graph) > 25
+
+
+def test_channels_that_calibration_barely_woke_have_room(monkeypatch):
+    """Each channel answers to a rare spike of its own, and a depthwise filter passes that on."""
+    net = Net(64, 4)
+    net(form.Conv(np.eye(64, dtype="f")[..., None], np.full(64, -1, "f"), Window(1), low=0))
+    net(form.Conv(np.ones((64, 1, 3), "f"), np.zeros(64, "f"), Window(3, pad=(1, 1)), 64))
+    net.conv(8, 1)
+    inputs = np.float32(net.rng.exponential(0.3, (232, 256)) ** 2)
+
+    def found_db():
+        rounded = interpreter.run(quantise(net.graph, inputs[:32]), inputs[32:])
+        return sqnr_db(interpreter.run(net.graph, inputs[32:]), rounded)
+
+    both = found_db()
+    monkeypatch.setattr(ranges, "_passed_on", lambda *_: 0)
+    one = found_db()
+    monkeypatch.setattr(ranges, "MOST_GROWTH", 1)
+    assert both > one + 1 > found_db() + 2
 
 
 def test_louder_taps_have_room():

@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from support.exporting import Net, in_tflite_runtime, on_haswell, without_xnnpack, writable
-from support.random_graphs import KINDS, MORE_KINDS, assert_same, random_graph
+from support.random_graphs import ALL_KINDS, assert_same, random_graph
 from tapedge.errors import UnsupportedError
 from tapedge.graph import form, interpreter
 from tapedge.graph.builder import Expression, build
@@ -19,7 +19,7 @@ from tapedge_export.network import stock_outputs
 from tapedge_export.onnx import to_onnx
 from tapedge_export.tflite import to_tflite
 
-OPERATORS = sorted({*KINDS.split(), *MORE_KINDS.split()})
+OPERATORS = sorted(set(ALL_KINDS))
 NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 
 
@@ -62,7 +62,8 @@ def test_each_operator_runs_in_tflite_runtime(tmp_path):
 @pytest.mark.parametrize("write", [to_tflite, to_onnx])
 def test_chains_of_float_operators_keep_their_layout(write):
     for seed in range(60):
-        graph, inputs = random_graph(seed, int8=False)
+        kinds = ["conv2d", *np.random.default_rng(seed).choice(OPERATORS, 3)] if seed % 2 else None
+        graph, inputs = random_graph(seed, False, kinds)
         if max(tensor.size for tensor in graph.readers()) < 20_000:
             content, expected = write(writable(graph)), interpreter.run(writable(graph), inputs)
             assert_same(stock_outputs(content, inputs), expected, exact=False)
@@ -74,6 +75,30 @@ def test_weights_with_a_zero_point_are_refused(write):
     graphs = (random_graph(seed, True, ["conv"])[0] for seed in range(20))
     with pytest.raises(UnsupportedError, match="symmetric"):
         write(next(graph for graph in graphs if graph.nodes[1].op.weights.max() > 127))
+
+
+def test_an_image_stays_one_from_layer_to_layer():
+    net, window = Net(3, 48), Window.over_image(Window(3, pad=(1, 1)), Window(3, pad=(1, 1)), 8)
+    first = net(form.Conv(net.rng.standard_normal((4, 3, 9), np.float32), np.zeros(4, "f"), window))
+    net.norm()
+    net(form.Add(low=0), net.conv(4, 1), first)
+    net(form.Concat(), net.last, first)
+    net(form.MaxPool(window))
+    graph = quantise(net.head(), net.rng.normal(size=(20, 144)))
+    model = schema.ModelT.InitFromPackedBuf(to_tflite(graph), 0)
+    lite = [NAMES[model.operatorCodes[x.opcodeIndex].builtinCode] for x in model.subgraphs[0].operators]
+    qdq = [node.op_type for node in onnx.load_from_string(to_onnx(graph)).graph.node]
+    assert "RESHAPE" not in lite[lite.index("CONV_2D") : lite.index("MEAN")]
+    assert "Reshape" not in qdq[qdq.index("Conv") : qdq.index("GlobalAveragePool")]
+
+
+def test_a_recurrence_too_long_for_tflite_is_sent_to_onnx():
+    net = Net(4, 2000)
+    net(form.Recurrent("lstm", np.ones((4, 1), "f"), np.zeros(4, "f")))
+    with pytest.raises(UnsupportedError, match=r"too many steps for TFLite; export it as \.onnx"):
+        to_tflite(net.graph)
+    taps = net.rng.standard_normal((2, 4, 2000), np.float32)
+    assert_same(stock_outputs(to_onnx(net.graph), taps), interpreter.run(net.graph, taps), exact=False)
 
 
 def test_each_output_keeps_its_name():
@@ -199,6 +224,14 @@ def test_onnx_runtime_does_not_saturate_on_a_cpu_without_vnni(need, tmp_path):
         )
         net(form.Conv(np.float32(weights), np.zeros(outputs, "f"), Window(width), groups))
         taps = np.float32(rng.choice([0, 1], (16, channels, 20)))
+        every.append((quantise(net.graph, taps), taps))
+    for channels, groups in [(3, 1), (16, 1), (5, 1), (16, 16)]:
+        net, window = Net(channels, 25), Window.over_image(Window(3), Window(3), 5)
+        weights = rng.uniform(0.5, 1, (16, channels // groups, 9)) * rng.choice(
+            [1, 1, -1], (16, channels // groups, 9)
+        )
+        net(form.Conv(np.float32(weights), np.zeros(16, "f"), window, groups))
+        taps = np.float32(rng.choice([0, 1], (16, channels, 25)))
         every.append((quantise(net.graph, taps), taps))
     every += [(graph, inputs) for graph, inputs, _ in cases("conv", True, 6)]
     found = on_haswell(need("qemu-x86_64-static"), tmp_path, [(to_onnx(graph), x) for graph, x in every])

@@ -12,12 +12,14 @@ from tapedge.graph.form import Graph, Node, Quant, Tensor
 from tapedge.graph.interpreter import evaluate
 from tapedge.graph.scales import real_range
 from tapedge_calibration.quantise.precision import Int8Part
-from tapedge_calibration.quantise.sample import Sample
+from tapedge_calibration.quantise.sample import MOST_TAPS, Sample
 
 HEADROOM = 0.05
 FORESEEN_TAPS = 2000
-WILDEST, ENOUGH_TAPS, MOST_GROWTH = 0.9, 300, 8.0
-"""A heavy tail is that of this quantile of a layer's channels, followed as far as so many taps would show."""
+WILDEST, MOST_GROWTH = 0.9, 8.0
+"""The quantile of a layer's channels whose tail all are given, and how far that may stretch a range."""
+THIN_TAIL = 1.1
+"""So much of the ratio of the largest value to the top tenth's least is no sign of a heavy tail."""
 FIXED_SCALES = {"sigmoid": Quant(1 / 256, -128), "tanh": Quant(1 / 128, 0)}
 """TFLite rounds these curves so, whatever comes next. Where it costs under a bit, they keep that range."""
 
@@ -130,11 +132,13 @@ def _widened(tensor: Tensor, usual: dict[Tensor, Array], louder: dict[Tensor, Ar
 def _heavy_tailed(figures: Array) -> Array:
     """Each channel's range if its tail were a power law, as heavy as those of the layer's wildest channels.
 
-    A deep layer's channels answer to rare things, so one that has been quiet so far may yet be as wild.
+    A deep layer's channels answer to rare things, so one that has been quiet so far may yet be as wild. The
+    tail is followed as far as a full sample would have shown it.
     """
     middle, top = _farthest(figures)
     ratios = np.quantile((top[:, -1] + 1e-20) / (top[:, 0].clip(0) + 1e-20), WILDEST, axis=1, keepdims=True)
-    growth = ratios ** (np.log(ENOUGH_TAPS / figures.shape[1]) / np.log(top.shape[1]))
+    power = np.log(MOST_TAPS / figures.shape[1]) / np.log(top.shape[1])
+    growth = (ratios / THIN_TAIL) ** power
     return np.asarray(middle + top[:, -1] * growth.clip(1, MOST_GROWTH) * [[-1], [1]])
 
 
