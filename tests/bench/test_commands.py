@@ -21,6 +21,7 @@ QUICK = [
     # Commands in tapedge_bench, what the last must print, and any program that they need.
     ([ZOO, "engine.agreement zoo"], r"tiny-int8.onnx +\d"),
     ([ZOO, "engine.fidelity zoo"], r"tiny.* \d"),
+    (["engine.exported taps model.float.onnx"], r"\.onnx +native .* dB"),
     (
         ["engine.speed_files zoo --only ticnn", "engine.speed zoo --seconds 0 --paced-rounds 1 --plot a.png"],
         r"\| ticnn \| \d",
@@ -52,6 +53,7 @@ ELSEWHERE = {
     "tapedge_training.bundled": "below",
 }
 NOT_RUN = {
+    "tapedge_bench.engine.pretrained": "it downloads two networks, and takes minutes",
     "tapedge_bench.engine.zoo_keras": "it needs TensorFlow",
     "tapedge_bench.instrument.arm64_image": "it needs root, and downloads Debian",
     "tapedge_bench.instrument.pi_install": "it needs root, and downloads Debian",

@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit
 from sklearn.svm import SVC
 
 from tapedge.arrays import Array
-from tapedge.engine.kelm import project
+from tapedge.graph.kelm import project
 from tapedge.images.dataset import ImageSet, choose_recipe, load_images
 from tapedge.images.texture import COUNT
 from tapedge.taps.table import read_table
