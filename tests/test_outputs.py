@@ -1,6 +1,7 @@
 """The one rule for outputs."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ def foreign(request):
         "model.tflite": (exported / "gated-int8.tflite").read_bytes(),
         "measurements.npz": arrays(),
         "index.html": b"<!doctype html><p>We test with tapedge.",
-        "plot.png": picture((6, 4)),
+        "plot.training.png": picture((6, 4)),
         "labels.csv": b"file,label\na.wav,sound\n",
         "package.json": b'{"version":1}',
     }
@@ -48,6 +49,31 @@ def test_a_file_that_tapedge_did_not_write_is_never_replaced(tmp_path, foreign):
         with pytest.raises(SettingsError, match="not written by tapedge"):
             write_output(path, b"new")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == foreign
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("train d --out model.tflite", "model.tflite"),
+        ("train d --out model.onnx", "model.float.onnx"),
+        ("train d --out measurements.npz", "measurements.npz"),
+        ("train d --out plot.npz", "plot.training.png"),
+        ("teach densenet_int8.tflite d --out model.tflite", "model.tflite"),
+        ("adapt densenet_int8.tflite --source d --target d --out model.tflite", "model.tflite"),
+        ("calibrate densenet_int8.tflite d --out model.tflite", "model.tflite"),
+        ("export model.float.onnx --calibration d --out model.tflite", "model.tflite"),
+        ("cut d --out measurements.npz", "measurements.npz"),
+        ("report job.db --out index.html", "index.html"),
+    ],
+)
+def test_each_command_checks_its_files_before_it_reads_a_tap(own_folders, foreign, cli, line, name):
+    for each, content in foreign.items():
+        Path(each).write_bytes(content)
+    Path("d/sound").mkdir(parents=True)
+    Path("d/sound/damaged.wav").touch()
+    status, _, error = cli(*line.split())
+    assert status == 1 and error.startswith(f"error: {name} was not written by tapedge")
+    assert all(Path(each).read_bytes() == content for each, content in foreign.items())
 
 
 def test_every_earlier_model_is_kept(tmp_path, foreign, capsys):

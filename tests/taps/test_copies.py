@@ -8,7 +8,7 @@ import pytest
 
 from support.recordings import RATE, WHOLE, encode, knock, knocks, stream, write_wav
 from tapedge.errors import DataError
-from tapedge.taps.copies import Copies
+from tapedge.taps.copies import Copies, found_in
 from tapedge.taps.dataset import choose_framing, load_taps, read_taps, recordings_of
 from tapedge.taps.tap import Framing
 
@@ -85,6 +85,11 @@ def test_a_machines_taps_are_alike_but_no_copies():
     windows = np.float32(sound + 3e-4 * rng.normal(size=(300, 2048)))
     assert [copies.earlier(window, number) for number, window in enumerate(windows)] == [None] * 300
     assert [copies.earlier(window, -1) for window in windows] == list(range(300))
+
+
+def test_taps_that_two_data_sets_share_are_found():
+    windows = knocks(3).windows
+    assert found_in(windows[[0, 4, 4, 2]] / 2, windows[:3]).tolist() == [True, False, False, True]
 
 
 def test_a_log_and_its_folder_hold_the_same_taps(samples, cli):

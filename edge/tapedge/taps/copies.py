@@ -40,6 +40,14 @@ class Copies(Generic[Owner]):
         return None
 
 
+def found_in(windows: Floats, known: Floats) -> Array:
+    """For each of `windows`, whether one of `known` is a copy of it. Both are (taps, samples)."""
+    copies = Copies[bool]()
+    for window in known:
+        copies.earlier(window, True)
+    return np.array([bool(copies.earlier(window, False)) for window in windows], bool)
+
+
 def _fingerprint(window: Floats) -> Array:
     """(2, BINS): the spectrum's fine ripple, which noise makes unique to each strike, and its outline."""
     samples = window[:SAMPLES].astype(np.float64)
