@@ -1,9 +1,11 @@
 """Plans a convolution along rows, by Winograd's algorithm or channels last, whichever is quickest."""
 
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
+from tapedge.engine.compiler.code import F32
 from tapedge.engine.compiler.dots import Dot, choose_dot
 from tapedge.engine.compiler.elementwise import Constants
 from tapedge.engine.compiler.indirect import Layer, plan_indirect
@@ -12,81 +14,92 @@ from tapedge.engine.compiler.mapping import plan_map
 from tapedge.engine.compiler.multiply import Tile
 from tapedge.engine.compiler.pack import Packer, copy
 from tapedge.engine.compiler.plan import Plan, View, pad_to, round_up
+from tapedge.engine.compiler.points import Points
+from tapedge.engine.compiler.pools import plan_max_pool
 from tapedge.engine.compiler.products import Convolution, Feed, plan_products
 from tapedge.engine.compiler.schedule import Schedule, choose_schedule
 from tapedge.engine.compiler.slide import plan_sums
+from tapedge.engine.compiler.target import Target
 from tapedge.engine.compiler.winograd import choose_points, plan_winograd
 from tapedge.engine.compiler.winograd_images import plan_through_points, through_points
 from tapedge.graph.form import Window
 
 
 def plan_convolution(plan: Plan, view: View, conv: Convolution) -> View:
-    (outputs, inputs, _), each = conv.weights.shape, len(conv.weights) // conv.groups
+    inputs, each = conv.weights.shape[1], len(conv.weights) // conv.groups
+    dot, pool = choose_dot(plan.target, conv.weights), (conv.pool_rows, conv.pool)
+    operands = conv.weights, conv.groups, dot.biases(conv.bias, conv.weights, conv.zero)
+    layer = Layer(plan.target, dot, conv.window, view.length, *operands, conv.zero, conv.epilogue, pool)
+    if _suits_channels_last(view, conv, layer):
+        return _plan_channels_last(plan, view, conv, layer)
     if inputs == 1 < conv.groups:
-        view, conv = replace(view, rows=view.rows.repeat(each)), replace(conv, groups=outputs)
-        if not conv.window.down:
-            return plan_sums(plan, view, conv.window, conv.zero, conv.epilogue, conv.weights[:, 0], conv.bias)
-    dot = choose_dot(plan.target, conv.weights)
-    biases, pool = dot.biases(conv.bias, conv.weights, conv.zero), (conv.pool_rows, conv.pool)
-    layer = Layer(
-        plan.target,
-        dot,
-        conv.window,
-        view.length,
-        conv.weights,
-        conv.groups,
-        biases,
-        conv.zero,
-        conv.epilogue,
-        pool,
-    )
-    if conv.window.down or _suits_channels_last(plan, view, conv, layer):
-        view = plan_map(plan, [view], conv.prologue) if conv.prologue.op.parts else view
-        way = through_points(layer, conv.bias)
-        return plan_through_points(plan, view, way) if way else plan_indirect(plan, view, layer)
-    view, parts = channels_first(plan, view) if view.lanes_along_channels else view, []
-    for group in range(conv.groups):
-        reads, writes = slice(group * inputs, (group + 1) * inputs), slice(group * each, (group + 1) * each)
-        part = replace(conv, weights=conv.weights[writes], bias=conv.bias[writes], groups=1)
-        part = replace(part, prologue=conv.prologue.take(reads), epilogue=conv.epilogue.take(writes))
-        parts.append(_plan_rows(plan, replace(view, rows=view.rows[reads]), part))
-    return stack(plan, parts)
+        repeated = replace(view, rows=view.rows.repeat(each))
+        return plan_sums(plan, repeated, conv.window, conv.zero, conv.epilogue, conv.weights[:, 0], conv.bias)
+    view = channels_first(plan, view) if view.lanes_along_channels else view
+    groups = (conv.group(index) for index in range(conv.groups))
+    rows = (replace(view, rows=rows) for rows in np.split(view.rows, conv.groups))
+    return stack(plan, [_plan_rows(plan, *both) for both in zip(rows, groups, strict=True)])
 
 
-def _suits_channels_last(plan: Plan, view: View, conv: Convolution, layer: Layer) -> bool:
-    """Whether a 1-D layer is quicker so, with the cost of changing the layout."""
-    (outputs, inputs, _), length, dot = conv.weights.shape, layer.shape[1], layer.dot
-    if view.length == 1:
+def _suits_channels_last(view: View, conv: Convolution, layer: Layer) -> bool:
+    """Images and vectors do. A signal does if it lies so and that is quicker, with any change of layout."""
+    (outputs, inputs, _), length = conv.weights.shape, layer.shape[1]
+    if conv.window.down or view.length == 1:
         return True
     if not view.channels_last:
         return False
-    rows = choose_schedule(plan.target, dot, conv.window, inputs, outputs // conv.groups, length, conv.pool)
-    epilogue = 3 * outputs * -(-length // rows.tile.lanes)
-    before, after = len(view.rows) * view.length, outputs * length / conv.pool
-    change = before if view.lanes_along_channels else -after
-    return layer.schedule[1] < rows.cycles * conv.groups + epilogue + change / 4
+    # Along rows, a float depthwise layer loads each input again for every tap.
+    if inputs == 1 < conv.groups or conv.feeds_depthwise:
+        return view.element == F32 and outputs % (layer.target.vector_bytes // 4) == 0
+    direct, other = _schedules(layer.target, layer.dot, view, conv.group(0))
+    products = min(direct.cycles, other[1].cycles if other else inf) * conv.groups
+    epilogue = 3 * outputs * -(-length // direct.tile.lanes)
+    moved = len(view.rows) * view.length if view.lanes_along_channels else -outputs * length / conv.pool
+    return layer.schedule[1] < products + epilogue + moved / 4
+
+
+def _plan_channels_last(plan: Plan, view: View, conv: Convolution, layer: Layer) -> View:
+    view = plan_map(plan, [view], conv.prologue) if conv.prologue.op.parts else view
+    way = through_points(replace(layer, pool=(1, 1)), conv.bias)
+    if way is None or way.cycles > layer.schedule[1]:
+        return plan_indirect(plan, view, layer)
+    result = plan_through_points(plan, view, way)
+    if layer.pool == (1, 1):
+        return result
+    down, across = (Window(size, size) for size in layer.pool)
+    return plan_max_pool(plan, result, Window.over_image(down, across, way.layer.shape[1]))
+
+
+def _schedules(
+    target: Target, dot: Dot, view: View, conv: Convolution
+) -> tuple[Schedule, tuple[Points, Schedule] | None]:
+    """Along rows: the direct one, and the way through points if there is one."""
+    (outputs, inputs, _), length = conv.weights.shape, conv.length_after(view.length)
+    phases = replace(view, length=_phase_length(view, conv), step=view.step * conv.window.stride)
+    direct = choose_schedule(target, dot, conv.window, inputs, outputs, length, conv.pool)
+    return direct, choose_points(target, dot, phases, _by_phase(conv))
 
 
 def _plan_rows(plan: Plan, view: View, conv: Convolution) -> View:
     """One group of a 1-D layer."""
-    window, (outputs, inputs, _) = conv.window, conv.weights.shape
-    length = ((view.length + sum(window.pad) - window.span) // window.stride + 1) // conv.pool * conv.pool
+    window, outputs, length = conv.window, len(conv.weights), conv.length_after(view.length)
     dot = choose_dot(plan.target, conv.weights)
-    schedule = choose_schedule(plan.target, dot, window, inputs, outputs, length, conv.pool)
-    phased = _by_phase(conv)
-    samples = length + phased.window.width - 1 if window.stride > 1 else view.length
-    other = choose_points(
-        plan.target, dot, replace(view, length=samples, step=view.step * window.stride), phased
-    )
+    schedule, other = _schedules(plan.target, dot, view, conv)
     if other and other[1].cycles < schedule.cycles:
         if window.stride > 1:
+            samples = _phase_length(view, conv)
             after = max(samples * window.stride - window.pad[0] - view.length, 0)
             view = _folded(plan, view, conv, (window.pad[0], after), window.stride, samples)
-        return plan_winograd(plan, view, phased, dot, *other)
+        return plan_winograd(plan, view, _by_phase(conv), dot, *other)
     feed = _feed(plan, view, conv, dot, schedule, length)
     result, pitch = _output(plan, conv, schedule.tile, round_up(outputs, schedule.tile.outputs), length)
     plan_products(plan, feed, conv, dot, schedule, result, pitch)
     return replace(result, rows=result.rows[:outputs])
+
+
+def _phase_length(view: View, conv: Convolution) -> int:
+    stride = conv.window.stride
+    return conv.length_after(view.length) + -(-conv.window.width // stride) - 1 if stride > 1 else view.length
 
 
 def _by_phase(conv: Convolution) -> Convolution:

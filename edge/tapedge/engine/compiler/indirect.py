@@ -133,7 +133,7 @@ class Layer:
     def slides(self, tile: Tile) -> bool:
         """Whether a run can be a row of the window's taps, so that neighbouring samples share inputs."""
         window, group, span = self.image, self.dot.group, self.span(tile.outputs)
-        overlaps = self.evenly(tile) and window.dilation == 1 and window.stride < window.width <= _MAX_TAPS
+        overlaps = self.evenly(tile) and window.dilation == 1 and window.stride < window.width <= _MAX_STEPS
         fits = (tile.rows + window.width + 1) * tile.vectors + 1 < self.target.registers
         fills_words = -span % group * window.width < group and not self.target.arm and tile.vectors == 1
         return overlaps and fits and (self.depthwise or fills_words)

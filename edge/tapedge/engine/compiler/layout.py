@@ -8,8 +8,9 @@ import numpy as np
 from tapedge.engine.compiler.code import F32, Code, Element, transpose
 from tapedge.engine.compiler.elementwise import Constants
 from tapedge.engine.compiler.pack import Packer, copy, copy_into, lanes_for
-from tapedge.engine.compiler.plan import LINE_BYTES, Address, Plan, View, pad_to, round_up
+from tapedge.engine.compiler.plan import LINE_BYTES, Plan, Rows, View, pad_to, round_up
 
+_GATHERED = 8
 _MANY_VALUES = 16
 _FEW_ROWS = 4
 """So few rows are interleaved, since a square block would be mostly empty."""
@@ -31,6 +32,20 @@ class TransposeBlocks:
                 (out + (chunk * self.size + row) * pitch + strip * block_bytes).store(vector)
 
 
+@dataclass(frozen=True)
+class Gather:
+    """Puts the one sample of each row side by side."""
+
+    element: Element
+
+    def emit(self, code: Code, *arguments: Any) -> None:
+        rows, out, chunks = arguments
+        with code.loop(chunks) as chunk:
+            for lane in range(_GATHERED):
+                row = chunk * _GATHERED + lane
+                (out + row * self.element.itemsize).store(rows[row].load(self.element))
+
+
 def transposed(plan: Plan, view: View) -> View:
     """Channels for samples. It is free unless the rows lie unevenly."""
     if (spacing := view.spacing) is None:
@@ -43,19 +58,22 @@ def channels_last(plan: Plan, view: View) -> View:
     count, size = len(view.rows), view.element.itemsize
     if view.channels_last and (view.step >= count * size or view.length == 1):
         return view
-    if view.length == 1 and view.spacing:
-        return transposed(plan, copy(plan, transposed(plan, view)))
+    if view.length == 1:
+        rows = pad_to(view.rows, _GATHERED, "edge")
+        result = plan.channels_last(count, 1, view.element, len(rows), 1)
+        plan.call(Gather(view.element), Rows(rows), result.address(), len(rows) // _GATHERED)
+        return result
     if count <= _FEW_ROWS:
         packer = Packer.of(plan, view, Constants.of(None, count), group=count)
         out, pitch = packer.allocate(0, view.length)
         packer.call(out, pitch, 0, view.length)
         return View(out + np.arange(count) * size, view.length, view.element, count * size)
-    view = view if view.dense else copy(plan, view)
+    view = channels_first(plan, view)
     most = plan.target.vector_bytes // 4 if view.element == F32 else 16
     block = lanes_for(min(count, view.length), most)
     rows, room = pad_to(view.rows, block, "edge"), round_up(view.length, block)
     result = plan.channels_last(count, view.length, view.element, len(rows), room)
-    places = plan.rows(replace(view, rows=rows), room), Address(int(result.rows[0])), result.step
+    places = plan.rows(replace(view, rows=rows), room), result.address(), result.step
     plan.call(TransposeBlocks(view.element, block), *places, len(rows) // block, room // block)
     return result
 
@@ -64,20 +82,24 @@ def channels_first(plan: Plan, view: View) -> View:
     """The same tensor with dense rows."""
     if view.dense or view.length == 1:
         return replace(view, step=view.element.itemsize)
-    if view.channels_last and len(view.rows) > _FEW_ROWS:
-        return transposed(plan, channels_last(plan, transposed(plan, view)))
+    # Channels that lie last are transposed whole, even if only some are wanted, or in another order.
+    first, size = view.rows.min(), view.element.itemsize
+    if _FEW_ROWS <= np.ptp(view.rows) // size < min(view.step // size, 8 * len(view.rows)):
+        every = replace(view, rows=np.arange(first, view.rows.max() + 1, size))
+        rows = transposed(plan, channels_last(plan, transposed(plan, every)))
+        return replace(rows, rows=rows.rows[(view.rows - first) // size])
     return copy(plan, view)
 
 
 def flat(plan: Plan, view: View) -> View:
     """All the values in one dense row, channel after channel."""
     size = view.element.itemsize
-    if view.length == 1 and view.spacing:
-        view = transposed(plan, view)
+    if view.length == 1:
+        view = transposed(plan, channels_last(plan, view))
     elif view.channels_last and len(view.rows) > _FEW_ROWS:
         view = channels_first(plan, view)
     row_bytes, start = view.length * size, view.rows[:1]
-    if not ((view.dense or view.length == 1) and (len(view.rows) == 1 or view.spacing == row_bytes)):
+    if not (view.dense and (len(view.rows) == 1 or view.spacing == row_bytes)):
         start = np.array([plan.buffer(len(view.rows) * row_bytes + LINE_BYTES)])
         copy_into(plan, view, int(start[0]), row_bytes)
     return View(start, len(view.rows) * view.length, view.element, size)

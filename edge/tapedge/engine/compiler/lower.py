@@ -40,7 +40,7 @@ def lower(graph: Graph, target: Target) -> Lowered:
     views = {
         graph.input: layout.shaped(View(np.array([start]), graph.input.size, F32, 4), *graph.input.shape)
     }
-    prologues, pools = _fusions(graph)
+    (prologues, pools), readers = _fusions(graph), graph.readers()
     fused = {*prologues.values(), *pools.values()}
     for node in (node for node in graph.nodes if node not in fused):
         first_call, last = len(plan.calls), pools.get(node, node)
@@ -48,7 +48,10 @@ def lower(graph: Graph, target: Target) -> Lowered:
         multiplies = 0
         if isinstance(node.op, form.Conv):
             conv = _convolution(node, node.op, prologues.get(node), pools.get(node))
-            views[last.output] = plan_convolution(plan, inputs[0], conv)
+            then = any(
+                isinstance(each.op, form.Conv) and not _mixes_channels(each) for each in readers[last.output]
+            )
+            views[last.output] = plan_convolution(plan, inputs[0], replace(conv, feeds_depthwise=then))
             multiplies = node.op.weights.size * node.output.length
         else:
             views[node.output] = _other(plan, node, inputs)

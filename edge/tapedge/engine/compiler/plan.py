@@ -186,20 +186,26 @@ class Plan:
 
         numbers = {kernel: number for number, kernel in enumerate(self.kernels())}
         records = np.zeros((len(self.calls), RECORD_WORDS), np.int32)
-        constants, stored = bytearray(records.nbytes), {}
+        constants, stored, offsets = bytearray(records.nbytes), {}, {}
+
+        def store(table: Array) -> int:
+            """Equal tables are kept once, as the weights of an unrolled recurrence are."""
+            if (content := table.tobytes()) not in offsets:
+                constants.extend(bytes(-len(constants) % LINE_BYTES))
+                offsets[content] = check_size(len(constants))
+                constants.extend(content)
+            return offsets[content]
+
         for record, (kernel, arguments) in zip(records, self.calls, strict=True):
             record[0] = numbers[kernel]
             for index, argument in enumerate(arguments, 1):
                 if isinstance(argument, Rows | np.ndarray):
                     if id(argument) not in stored:
-                        table = (
+                        stored[id(argument)] = store(
                             place(argument.virtual).astype(np.int32)
                             if isinstance(argument, Rows)
                             else argument
                         )
-                        constants += bytes(-len(constants) % LINE_BYTES)
-                        stored[id(argument)] = check_size(len(constants))
-                        constants += table.tobytes()
                     record[index] = stored[id(argument)]
                 else:
                     record[index] = place(argument.virtual) if isinstance(argument, Address) else argument

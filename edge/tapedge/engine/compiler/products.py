@@ -34,6 +34,17 @@ class Convolution:
     pool: int
     pool_rows: int = 1
     groups: int = 1
+    feeds_depthwise: bool = False
+
+    def group(self, index: int) -> "Convolution":
+        inputs, each = self.weights.shape[1], len(self.weights) // self.groups
+        reads, writes = slice(index * inputs, (index + 1) * inputs), slice(index * each, (index + 1) * each)
+        own = replace(self, weights=self.weights[writes], bias=self.bias[writes], groups=1)
+        return replace(own, prologue=self.prologue.take(reads), epilogue=self.epilogue.take(writes))
+
+    def length_after(self, length: int) -> int:
+        """The samples of a signal's output that the pool reads."""
+        return self.window.sizes_after(length)[0] // self.pool * self.pool
 
 
 @dataclass(frozen=True)

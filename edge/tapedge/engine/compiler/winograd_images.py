@@ -113,19 +113,16 @@ class ThroughPoints:
 
 
 def through_points(layer: Layer, bias: Array) -> ThroughPoints | None:
-    """The quickest way through points, if one is quicker than the layer as it is."""
+    """The quickest way through points for a layer with no pool, if there is one."""
     down = layer.image.axes[0]
-    suits = (
-        layer.groups == down.stride == down.dilation == 1 and 3 <= down.width <= 4 and layer.pool == (1, 1)
-    )
+    suits = layer.groups == down.stride == down.dilation == 1 and 3 <= down.width <= 4
     if not suits or layer.weights is None or layer.dot.element not in (F32, I16):
         return None
     candidates = (Points(run, down.width, 0) for run in RUNS)
     exact = (points for points in candidates if layer.dot.element == F32 or points.is_exact(layer.weights))
-    best = min(
+    return min(
         (ThroughPoints(layer, bias, points) for points in exact), key=lambda way: way.cycles, default=None
     )
-    return best if best and best.cycles < layer.schedule[1] else None
 
 
 def plan_through_points(plan: Plan, view: View, way: ThroughPoints) -> View:
