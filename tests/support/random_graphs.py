@@ -14,6 +14,7 @@ KINDS = (
 )
 MORE_KINDS = "function spectrum recurrent take shift conv2d conv2d depthwise2d max2d average2d"
 ALL_KINDS = f"{KINDS} {MORE_KINDS}".split()
+"""`KINDS` are those of plain 1-D networks, which a graph has unless it asks for others."""
 CHANNELS = [1, 1, 2, 3, 4, 5, 6, 7, 12, 17, 33, 70]
 LENGTHS = [1, 2, 3, 7, 8, 15, 16, 17, 18, 33, 56, 64, 100, 170, 257, 700, 2100]
 

@@ -9,6 +9,7 @@ int8 file, in TFLite and in ONNX.
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -83,10 +84,12 @@ def mobilenet_v1() -> Graph:
 NETWORKS = {"ds_cnn": ds_cnn, "resnet_8": resnet_8, "mobilenet_v1": mobilenet_v1}
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, only: Annotated[str | None, typer.Option(help="One network's name.")] = None) -> None:
+    if only and only not in NETWORKS:
+        raise typer.BadParameter(f"--only takes one of {', '.join(NETWORKS)}.")
     folder.mkdir(parents=True, exist_ok=True)
-    for name, make in NETWORKS.items():
-        graph = make()
+    for name in [only] if only else NETWORKS:
+        graph = NETWORKS[name]()
         inputs = np.random.default_rng(0).normal(0, 0.1, (16, graph.input.size)).astype(np.float32)
         for kind, written in (("float", graph), ("int8", quantise(graph, inputs))):
             for suffix in (".tflite", ".onnx"):

@@ -45,7 +45,6 @@ class Program:
         self.input_shape, self.output_size = binary.input_shape, sum(binary.output_sizes.values())
         ends = pairwise(accumulate(binary.output_sizes.values(), initial=0))
         self.places = {name: slice(*both) for name, both in zip(binary.output_sizes, ends, strict=True)}
-        # That of the first output, which is a model's scores.
         self.ends_in_softmax = binary.ends_in_softmax
         self._allocate = allocate
         self._function = load_function(binary.code, pointers=2, integers=2)
@@ -119,7 +118,7 @@ def _digest(graph: Graph) -> bytes:
         for value in vars(node.op).values():
             array = isinstance(value, np.ndarray)
             digest.update(repr((value.dtype, value.shape) if array else value).encode())
-            digest.update(np.ascontiguousarray(value) if array else b";")
+            digest.update(value.tobytes() if array else b";")
     return digest.digest()
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from tapedge.engine.compiler.code import F32
 from tapedge.engine.compiler.dots import Dot, choose_dot
 from tapedge.engine.compiler.elementwise import Constants
-from tapedge.engine.compiler.indirect import Layer, plan_indirect
+from tapedge.engine.compiler.indirect import plan_indirect
+from tapedge.engine.compiler.layer import Layer
 from tapedge.engine.compiler.layout import channels_first, stack
 from tapedge.engine.compiler.mapping import plan_map
 from tapedge.engine.compiler.multiply import Tile
@@ -55,7 +56,7 @@ def _suits_channels_last(view: View, conv: Convolution, layer: Layer) -> bool:
     products = min(direct.cycles, other[1].cycles if other else inf) * conv.groups
     epilogue = 3 * outputs * -(-length // direct.tile.lanes)
     moved = len(view.rows) * view.length if view.lanes_along_channels else -outputs * length / conv.pool
-    return layer.schedule[1] < products + epilogue + moved / 4
+    return bool(layer.schedule[1] < products + epilogue + moved / 4)
 
 
 def _plan_channels_last(plan: Plan, view: View, conv: Convolution, layer: Layer) -> View:

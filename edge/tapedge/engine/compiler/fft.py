@@ -164,7 +164,8 @@ def plan_spectrum(plan: Plan, view: View, op: Spectrum) -> View:
 
 def _passes(points: int, lanes: int) -> list[tuple[Butterflies, Array, int, int]]:
     """Each with its twiddle factors, its groups of chunks that share them, and the chunks in a group."""
-    passes, run = [], 1
+    passes: list[tuple[Butterflies, Array, int, int]] = []
+    run = 1
     while run < points or not passes:
         left = points // run
         radix, block = min(left, 4), min(run, lanes)

@@ -37,9 +37,8 @@ class Lowered:
 def lower(graph: Graph, target: Target) -> Lowered:
     plan = Plan(target)
     start = plan.buffer(graph.input.size * 4)
-    views = {
-        graph.input: layout.shaped(View(np.array([start]), graph.input.size, F32, 4), *graph.input.shape)
-    }
+    samples = View(np.array([start]), graph.input.size, F32, 4)
+    views = {graph.input: layout.shaped(samples, *graph.input.shape)}
     (prologues, pools), readers = _fusions(graph), graph.readers()
     fused = {*prologues.values(), *pools.values()}
     for node in (node for node in graph.nodes if node not in fused):
@@ -48,17 +47,13 @@ def lower(graph: Graph, target: Target) -> Lowered:
         multiplies = 0
         if isinstance(node.op, form.Conv):
             conv = _convolution(node, node.op, prologues.get(node), pools.get(node))
-            then = any(
-                isinstance(each.op, form.Conv) and not _mixes_channels(each) for each in readers[last.output]
-            )
-            views[last.output] = plan_convolution(plan, inputs[0], replace(conv, feeds_depthwise=then))
+            conv = replace(conv, feeds_depthwise=any(map(_is_depthwise, readers[last.output])))
+            views[last.output] = plan_convolution(plan, inputs[0], conv)
             multiplies = node.op.weights.size * node.output.length
         else:
             views[node.output] = _other(plan, node, inputs)
-        if len(plan.calls) > first_call:
-            plan.nodes.append(
-                NodeCalls(_describe(node), first_call, len(plan.calls) - first_call, multiplies)
-            )
+        if calls := len(plan.calls) - first_call:
+            plan.nodes.append(NodeCalls(_describe(node), first_call, calls, multiplies))
     outputs = [layout.transposed(plan, layout.flat(plan, views[tensor])) for tensor in graph.outputs.values()]
     return Lowered(plan, start, int(layout.flat(plan, layout.stack(plan, outputs)).rows[0]))
 
@@ -76,8 +71,12 @@ def _fusions(graph: Graph) -> tuple[dict[Node, Node], dict[Node, Node]]:
     return prologues, pools
 
 
+def _is_depthwise(node: Node) -> bool:
+    return isinstance(node.op, form.Conv) and node.op.weights.shape[1] == 1 < node.op.groups
+
+
 def _mixes_channels(node: Node) -> bool:
-    return isinstance(node.op, form.Conv) and (node.op.groups == 1 or node.op.weights.shape[1] > 1)
+    return isinstance(node.op, form.Conv) and not _is_depthwise(node)
 
 
 def _halves(pool: Node, conv: Node) -> bool:
@@ -111,16 +110,13 @@ def _activation(node: Node) -> Constants:
 
 def _convolution(node: Node, op: form.Conv, before: Node | None, after: Node | None) -> Convolution:
     source = node.inputs[0]
-    reach = (
-        255.0 * np.abs(op.weights).sum(axis=(1, 2)) + np.abs(op.bias, dtype=float) if source.quant else None
-    )
+    reach = 255.0 * np.abs(op.weights).sum(axis=(1, 2)) + np.abs(op.bias, dtype=float)
     epilogue = Constants.of(arithmetic.conv_step(op, source.quant, node.output.quant), len(op.bias), reach)
     prologue = _activation(before) if before else Constants.of(None, source.channels)
     axes = after.op.window.axes if after and isinstance(after.op, form.MaxPool) else ()
     *_, down, across = 1, 1, *(axis.width for axis in axes)
-    return Convolution(
-        op.weights, op.bias, op.window, _zero(source), prologue, epilogue, across, down, op.groups
-    )
+    both = prologue, epilogue
+    return Convolution(op.weights, op.bias, op.window, _zero(source), *both, across, down, op.groups)
 
 
 def _other(plan: Plan, node: Node, inputs: list[View]) -> View:
@@ -136,33 +132,25 @@ def _other(plan: Plan, node: Node, inputs: list[View]) -> View:
         case form.MaxPool():
             return plan_max_pool(plan, view, op.window)
         case form.AveragePool():
-            mean = Constants.of(
-                arithmetic.average_step(op, source.channels, *quants), source.channels, 255 * op.window.taps
-            )
+            step = arithmetic.average_step(op, source.channels, *quants)
+            mean = Constants.of(step, source.channels, 255 * op.window.taps)
             gains = arithmetic.edge_gains(op, source.length)
             return plan_average_pool(plan, view, op.window, _zero(source), mean, gains)
         case form.Add():
             ratio, step = arithmetic.add_step(op, source.channels, *quants)
-            return plan_map(
-                plan,
-                inputs,
-                Constants.of(step, source.channels, 128 * (1 + float(ratio))),
-                False,
-                (float(ratio), 0),
-            )
+            constants = Constants.of(step, source.channels, 128 * (1 + float(ratio)))
+            return plan_map(plan, inputs, constants, False, (float(ratio), 0))
         case form.Mul():
-            step, zeros = (
-                arithmetic.mul_step(op, source.channels, *quants),
-                (_zero(source), _zero(node.inputs[1])),
-            )
+            step = arithmetic.mul_step(op, source.channels, *quants)
+            zeros = _zero(source), _zero(node.inputs[1])
             return plan_map(plan, inputs, Constants.of(step, source.channels, 255**2), True, zeros)
         case form.Concat():
             return layout.chain(plan, inputs) if op.axis else layout.stack(plan, inputs)
         case form.Pad():
             return _pad(plan, view, op, _zero(source))
         case form.Slice():
-            step = view.step * (op.time.step if len(op.time) > 1 else 1)
-            return View(view.skip(op.time.start).rows[op.channels], len(op.time), view.element, step)
+            apart = view.step * (op.time.step if len(op.time) > 1 else 1)
+            return View(view.skip(op.time.start).rows[op.channels], len(op.time), view.element, apart)
         case form.Take():
             rows = layout.transposed(plan, view) if op.axis else view
             taken = replace(rows, rows=rows.rows[op.indices])

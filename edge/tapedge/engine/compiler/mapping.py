@@ -10,7 +10,7 @@ from tapedge.engine.compiler.code import F32, Code, Element
 from tapedge.engine.compiler.elementwise import Constants, Elementwise
 from tapedge.engine.compiler.layout import channels_first, channels_last, transposed
 from tapedge.engine.compiler.pack import lanes_for, load_strided, most_lanes
-from tapedge.engine.compiler.plan import Address, Plan, View, round_up
+from tapedge.engine.compiler.plan import Plan, View, round_up
 
 
 @dataclass(frozen=True)
@@ -73,26 +73,12 @@ def plan_map(
     result, pitch = plan.tensor(count, span, element, room)
     views = [replace(x, rows=np.resize(x.rows, count), step=x.step * (x.length > 1)) for x in views]
     kernel = Map(views[0].element, tuple(x.step for x in views), lanes, product, by_lane, constants.op)
-    table = (
-        constants.table(lanes)
-        if by_lane
-        else constants.take(np.arange(count) % len(constants.values)).table()
-    )
+    by_row = constants.take(np.arange(count) % len(constants.values))
+    tables = np.array(numbers, F32), constants.table(lanes) if by_lane else by_row.table()
     inputs = (plan.rows(x, room) for x in views)
-    plan.call(
-        kernel,
-        *inputs,
-        np.array(numbers, F32),
-        table,
-        Address(int(result.rows[0])),
-        pitch,
-        count,
-        room // lanes,
-    )
+    plan.call(kernel, *inputs, *tables, result.address(), pitch, count, room // lanes)
     if whole:
-        result = replace(
-            result, rows=result.rows[0] + np.arange(rows) * spacing * result.step, length=samples
-        )
+        result = View(result.rows[0] + np.arange(rows) * spacing * result.step, samples, element, result.step)
     return transposed(plan, result) if last else result
 
 

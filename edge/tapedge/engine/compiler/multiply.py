@@ -55,16 +55,17 @@ class Turns(NamedTuple):
 
     @staticmethod
     def of(tiles: list[tuple[Array, Array]]) -> "Turns":
-        """From each tile's offsets, (turns, runs), and weights, (turns, ...).
+        """From each tile's offsets, (turns, runs), and weights, (turns, values).
 
         Turns whose weights are all zero are left out, so a filterbank costs only its bands.
         """
-        index, lists, blocks, size = [], dict[bytes, int](), [], 0
+        index, lists, blocks, listed, size = [], dict[bytes, int](), [], 0, 0
         for offsets, weights in tiles:
-            used = weights.reshape(len(weights), -1).any(axis=1) | (weights.size == 0)
+            used = np.asarray(weights.any(axis=1) | (weights.size == 0))
             used[used.argmax()] = True
-            start = lists.setdefault(offsets[used].astype(I32).tobytes(), sum(map(len, lists)))
-            index.append((start, size, used.sum()))
+            if (own := offsets[used].astype(I32).tobytes()) not in lists:
+                lists[own], listed = listed, listed + len(own)
+            index.append((lists[own], size, used.sum()))
             blocks.append(weights[used].ravel())
             size += blocks[-1].nbytes
         return Turns(np.array(index, I32), np.frombuffer(b"".join(lists), I32), np.concatenate(blocks))
@@ -107,10 +108,9 @@ class Multiply:
             inputs, places = self._samples(source, samples, time)
             # A tile with few sums would wait on each multiply, so its steps take turns among several sets.
             sets = [self._start(biases + output * (tile.outputs * 4))]
+            nothing = code.constant(self.dot.neutral, self.dot.sum, tile.lanes)
             for _ in range(1, min(tile.sets, self.runs * self.taps)):
-                sets.append(
-                    [[Variable(total.get().match(self.dot.neutral)) for total in row] for row in sets[0]]
-                )
+                sets.append([[Variable(nothing) for _ in row] for row in sets[0]])
             with code.loop(turns.to(I64)) as turn:
                 at = weights + first_weight + turn * (self.runs * self.taps * step_bytes)
                 listed = offsets + first_offset + turn * (self.runs * 4)
@@ -126,11 +126,10 @@ class Multiply:
 
     def _samples(self, source: Pointer, table: Pointer, time: Value) -> tuple[Pointer, list[Value | int]]:
         """Where a tile's input lies, and each row's offset from there."""
-        rows = range(self.tile.rows)
+        rows, word_bytes = range(self.tile.rows), self.dot.word_bytes
         if not self.indirect:
-            return source + time * (self.tile.samples * self.dot.word_bytes), [
-                row * self.dot.word_bytes * (not self.tile.along_time) for row in rows
-            ]
+            apart = 0 if self.tile.along_time else word_bytes
+            return source + time * (self.tile.samples * word_bytes), [row * apart for row in rows]
         listed = [(table + (time * len(rows) + row) * 4).load(I32) for row in rows]
         if self.sample_bytes is None:
             return source, [*listed]
@@ -160,18 +159,16 @@ class Multiply:
 
         def whole(first: Pointer, offset: int) -> list[Value]:
             # Where two vectors of words fit in a register, one load brings both.
-            both = 2 if dot.word_bytes == 2 and tile.vectors > 1 else 1
-            size = both * tile.lanes
+            size = tile.lanes * (2 if dot.word_bytes == 2 and tile.vectors > 1 else 1)
             loaded = (
-                load(first, offset + n * size * dot.word_bytes, size) for n in range(-(-tile.vectors // both))
+                load(first, offset + at * dot.word_bytes, size)
+                for at in range(0, tile.vectors * tile.lanes, size)
             )
             return [part for vector in loaded for part in vector.split(tile.lanes)][: tile.vectors]
 
         def spread(first: Pointer, offset: int, word: int) -> list[Value]:
-            lane = word % together
-            return [
-                load(first, offset - lane * dot.word_bytes, together).pick([lane] * tile.lanes)
-            ] * tile.vectors
+            words = load(first, offset - word % together * dot.word_bytes, together)
+            return [words.pick([word % together] * tile.lanes)] * tile.vectors
 
         starts = [(inputs, at) if isinstance(at, int) else (inputs + at, 0) for at in places]
         order = list(product(range(self.taps), range(tile.rows)))
@@ -181,15 +178,12 @@ class Multiply:
             first, offset = starts[row][0], starts[row][1] + tap * self.tap_bytes
             if tile.along_time:
                 x, w = whole(first, offset), spread(weights, tap * step_bytes + row * dot.word_bytes, row)
+            elif self.depthwise:
+                x, w = whole(first, offset), whole(weights, tap * step_bytes)
             else:
-                w = whole(weights, tap * step_bytes)
-                x = (
-                    whole(first, offset)
-                    if self.depthwise
-                    else spread(first, offset, tap if self.indirect else row)
-                )
-            # NEON takes one lane only of its second operand.
-            x, w = (w, x) if together > 1 and not (tile.along_time or self.depthwise) else (x, w)
+                w, x = whole(weights, tap * step_bytes), spread(first, offset, tap if self.indirect else row)
+                # NEON takes one lane only of its second operand.
+                x, w = (w, x) if together > 1 else (x, w)
             for total, *operands in zip(sets[(step + tap) % len(sets)][row], x, w, strict=True):
                 total.set(dot.step(total.get(), *operands))
 

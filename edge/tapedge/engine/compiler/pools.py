@@ -9,7 +9,8 @@ from tapedge.engine.compiler import slide
 from tapedge.engine.compiler.code import F32, I8
 from tapedge.engine.compiler.dots import pool_dot
 from tapedge.engine.compiler.elementwise import Constants
-from tapedge.engine.compiler.indirect import Layer, plan_indirect
+from tapedge.engine.compiler.indirect import plan_indirect
+from tapedge.engine.compiler.layer import Layer
 from tapedge.engine.compiler.layout import transposed
 from tapedge.engine.compiler.mapping import plan_map
 from tapedge.engine.compiler.plan import Plan, View

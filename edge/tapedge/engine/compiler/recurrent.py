@@ -7,7 +7,8 @@ from tapedge.engine.compiler.activations import sigmoid, tanh
 from tapedge.engine.compiler.code import F32, Code
 from tapedge.engine.compiler.dots import choose_dot
 from tapedge.engine.compiler.elementwise import Constants
-from tapedge.engine.compiler.indirect import Layer, plan_indirect
+from tapedge.engine.compiler.indirect import plan_indirect
+from tapedge.engine.compiler.layer import Layer
 from tapedge.engine.compiler.layout import channels_last, transposed
 from tapedge.engine.compiler.pack import filled, lanes_for
 from tapedge.engine.compiler.plan import Plan, View, round_up

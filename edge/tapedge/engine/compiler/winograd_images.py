@@ -15,7 +15,8 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.engine.compiler.code import F32, I16, Code, Element, join
 from tapedge.engine.compiler.elementwise import Constants, Elementwise
-from tapedge.engine.compiler.indirect import MAX_BAND_BYTES, Layer, plan_indirect
+from tapedge.engine.compiler.indirect import image_rows, plan_indirect
+from tapedge.engine.compiler.layer import MAX_BAND_BYTES, Layer
 from tapedge.engine.compiler.layout import channels_last
 from tapedge.engine.compiler.pack import filled
 from tapedge.engine.compiler.plan import Plan, Rows, View
@@ -120,73 +121,38 @@ def through_points(layer: Layer, bias: Array) -> ThroughPoints | None:
         return None
     candidates = (Points(run, down.width, 0) for run in RUNS)
     exact = (points for points in candidates if layer.dot.element == F32 or points.is_exact(layer.weights))
-    return min(
-        (ThroughPoints(layer, bias, points) for points in exact), key=lambda way: way.cycles, default=None
-    )
+    ways = (ThroughPoints(layer, bias, points) for points in exact)
+    return min(ways, key=lambda way: way.cycles, default=None)
 
 
 def plan_through_points(plan: Plan, view: View, way: ThroughPoints) -> View:
     layer, points, dot, view = way.layer, way.points, way.layer.dot, channels_last(plan, view)
-    (down, across), (height, width), channels, outputs = (
-        layer.image.axes,
-        layer.shape,
-        layer.channels,
-        len(way.bias),
-    )
-    columns, size, plane = layer.image.columns, dot.element.itemsize, np.arange(points.count)
-    rows = view.rows[0] + np.arange(view.length // columns) * (columns * view.step)
-    if any(down.pad):
-        padding = filled(plan, view, columns * view.step // view.element.itemsize, layer.fill).rows
-        rows = np.concatenate([padding.repeat(down.pad[0]), rows, padding.repeat(down.pad[1])])
+    (height, width), channels, outputs = layer.shape, layer.channels, len(way.bias)
+    rows, size, plane = image_rows(plan, view, layer), dot.element.itemsize, np.arange(points.count)
 
     # Only the inside of the planes is ever written, so their padding is made once.
     length, pitch = way.band * way.columns, points.count * channels
     zeros = filled(plan, View(view.rows, 0, dot.element, size), length * pitch, 0)
-    planes, first_call = (
-        View(zeros.rows[0] + np.arange(pitch) * size, length, dot.element, pitch * size),
-        len(plan.calls),
-    )
+    planes = View(zeros.rows[0] + np.arange(pitch) * size, length, dot.element, pitch * size)
+    first_call = len(plan.calls)
     sums = plan_indirect(plan, planes, way.products)
-    multiply = plan.take_back(first_call)
-    strips = np.arange(way.band)[:, None]
-    to_planes = Rows(
-        (planes.rows[plane * channels] + (strips * way.columns + across.pad[0]) * planes.step).ravel()
-    )
-    from_planes = Rows((sums.rows[plane * outputs] + strips * (width * sums.step)).ravel())
+    multiply, strips = plan.take_back(first_call), np.arange(way.band)[:, None]
+    inside = (strips * way.columns + layer.image.pad[0]) * planes.step
+    to_planes = Rows((planes.rows[plane * channels] + inside).ravel()), planes.step
+    from_planes = Rows((sums.rows[plane * outputs] + strips * (width * sums.step)).ravel()), sums.step
 
     element = layer.epilogue.op.result(dot.sum)
     result = plan.channels_last(outputs, height * width, element, outputs, way.strips * points.run * width)
     there = MixRows(points, view.element, dot.element, way.lanes(channels, dot.element), None)
     back = MixRows(points, dot.sum, dot.sum, way.lanes(outputs, dot.sum), layer.epilogue.op)
     centring, table = np.full(channels, -layer.fill, dot.element), layer.epilogue.table(back.lanes)
+    inward, outward = (layer.image.columns, channels // there.lanes), (width, outputs // back.lanes)
     for start in range(0, way.strips, way.band):
         tops = np.arange(start, min(start + way.band, way.strips))[:, None] * points.run
         # Rows past the image only reach outputs past it, so any will do.
-        sources = Rows(rows.take((tops + plane).ravel(), mode="clip"))
+        sources = Rows(rows.take((tops + plane).ravel(), mode="clip")), view.step
         results = Rows(result.rows[0] + (tops + np.arange(points.run)).ravel() * (width * result.step))
-        plan.call(
-            there,
-            sources,
-            view.step,
-            to_planes,
-            planes.step,
-            centring,
-            table,
-            len(tops),
-            columns,
-            channels // there.lanes,
-        )
+        plan.call(there, *sources, *to_planes, centring, table, len(tops), *inward)
         plan.calls += multiply
-        plan.call(
-            back,
-            from_planes,
-            sums.step,
-            results,
-            result.step,
-            way.bias,
-            table,
-            len(tops),
-            width,
-            outputs // back.lanes,
-        )
+        plan.call(back, *from_planes, results, result.step, way.bias, table, len(tops), *outward)
     return result
