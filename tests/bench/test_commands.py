@@ -26,6 +26,10 @@ QUICK = [
         ["engine.speed_files zoo --only ticnn", "engine.speed zoo --seconds 0 --paced-rounds 1 --plot a.png"],
         r"\| ticnn \| \d",
     ),
+    (
+        ["engine.mlperf_tiny tiny --only ds_cnn", "engine.speed tiny --seconds 0 --paced-rounds 1"],
+        r"\| ds_cnn \| \d",
+    ),
     (["engine.pi_estimate"], r"Pi 5 .*\d%", "llvm-mca-19"),
     (["images.changes images images/pore"], r"Unchanged \| \d"),
     (["images.comparisons images --repeats 1 --resnet-steps 0 --only SVM"], r"SVM.*\d"),
