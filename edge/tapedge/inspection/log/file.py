@@ -118,6 +118,10 @@ class LogFile:
         except OSError:
             return math.inf
 
+    def sync_seldom(self) -> None:
+        """A power cut may then cost the last commits, though never the file. For what can be done again."""
+        self._rows("PRAGMA synchronous = NORMAL")
+
     def checkpoint(self) -> None:
         """Move what is committed from the -wal file into the log's own. It waits for no reader."""
         self._rows("PRAGMA wal_checkpoint(PASSIVE)")

@@ -35,6 +35,8 @@ class LogWriter:
         self._death: Exception | None = None
         self._closing = self._awaited = False
         self._checkpoint_at = self._heartbeat_at = self._poll_at = 0.0
+        if log and not live:
+            log.sync_seldom()
         if log:
             self._last_event = log.last_event()
             self._thread = threading.Thread(target=self._work, args=(log,), name="writer", daemon=True)
