@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tapedge.errors import RigError, SettingsError, TapedgeError
-from tapedge.inspection import procedures
 from tapedge.inspection.collector import Collector, describe_check
 from tapedge.inspection.display import say_fault
 from tapedge.inspection.judges import Chosen, available_judges, choose_by_name
@@ -17,6 +16,7 @@ from tapedge.inspection.log.database import DETAILS
 from tapedge.inspection.log.dataset import job_equipment
 from tapedge.inspection.log.records import Event, Grid, Job, Outcome, Progress, Status
 from tapedge.inspection.loop import Inspection
+from tapedge.inspection.procedures import PROCEDURES, Order, model_path
 from tapedge.inspection.scan import Lattice
 from tapedge.inspection.sources.tapper import Tapper
 from tapedge.rig.buttons import Command
@@ -29,7 +29,6 @@ from tapedge.terminal import say
 SIMULATED_RETAPS = 3  # then the simulated inspector skips the cell
 OLDEST_REQUEST_S = 5.0
 _OF_A_JOB = ("back", "skip", "redo", "start_job", "resume_job", "end_job")
-BASE_MODEL = Path("densenet_int8.tflite")  # what is taught where no model is in use
 
 
 class Controller:
@@ -220,37 +219,20 @@ class Controller:
                 self._start(inspection.template)
 
     def _do_procedure(self, action: str, data: dict[str, Any]) -> None:
-        info, name, spots = self._inspection.info, str(data.get("name", "")), int(data.get("spots", 0))
-        label = str(data.get("label", ""))
-        match action:
-            case "reference":
-                with self._task("Making a reference") as collector:
-                    name = procedures.make_reference(collector, name, spots)
-                advice = "Until enough known defects have tested it, a good tap is a match and not a pass."
-                outcome = Outcome(True, "Reference made", f"Now comparing with {name}. {advice}")
-            case "test_reference":
-                if info.kind != "reference":
-                    raise SettingsError("Choose the reference to test first.")
-                if self._inspection.judge and (mismatch := self._inspection.judge.mismatch):
-                    raise SettingsError(f"A test would mean nothing now, as {mismatch}.")
-                with self._task("Testing the reference") as collector:
-                    name = procedures.try_on_defects(collector, info.name, spots)
-                outcome = Outcome(True, "Reference tested", f"Now comparing with {name}.")
-            case "teach":
-                base = procedures.model_path(info.name) if info.kind == "model" else BASE_MODEL
-                base = self._given[1] if self._given and info.name == self._given_name else base
-                with self._task("Teaching") as collector:
-                    name = procedures.teach(collector, base, name, label.split(","), spots)
-                outcome = Outcome(True, "Model taught", f"Now judging with {name}.")
-            case "record":
-                specimen, taps = str(data.get("specimen", "")), int(data.get("taps", 20))
-                with self._task("Recording") as collector:
-                    folder = procedures.record(collector, name, label, specimen, taps)
-                name, outcome = "", Outcome(True, "Recorded", f"Added {taps} taps of {label} to {folder}.")
-            case _:
-                raise SettingsError(f"The instrument knows no request {action!r}.")
-        if name:
-            self._choose(name)
+        if not (procedure := PROCEDURES.get(action)):
+            raise SettingsError(f"The instrument knows no request {action!r}.")
+        info, judge = self._inspection.info, self._inspection.judge
+        model = model_path(info.name) if info.kind == "model" else None
+        order = Order(
+            **{name: data[name] for name in Order._fields[:5] if name in data},
+            reference=info.name if info.kind == "reference" else "",
+            model=self._given[1] if self._given and info.name == self._given_name else model,
+            mismatch=judge.mismatch if judge else None,
+        )
+        with self._task(procedure[0]) as collector:
+            made, outcome = procedure[1](collector, order)
+        if made:
+            self._choose(made)
         self._outcome = outcome
         say(outcome.detail)
 

@@ -1,15 +1,16 @@
 """What an inspector does with the instrument besides inspecting: references, teaching and labelled taps.
 
-Each gives the name of what it made. All of it is kept in the instrument's own folder.
+All that they make is kept in the instrument's own folder.
 """
 
 import re
 import secrets
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_data_path
 
@@ -17,7 +18,7 @@ from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.inspection import judges
 from tapedge.inspection.collector import REFERENCE_SPOTS, TAPS_A_SPOT, Collector
 from tapedge.inspection.judging.reference import REFERENCE_FRAMING, load_reference
-from tapedge.inspection.log.records import Clip
+from tapedge.inspection.log.records import Clip, Outcome
 from tapedge.rig.system import SLOW_WATCHDOG_S
 from tapedge.taps.collection import add_recordings
 from tapedge.taps.equipment import note_equipment
@@ -27,54 +28,76 @@ from tapedge.taps.tapset import MAX_NAME, sound_classes
 
 DEFECT_SPOTS = 2
 TAUGHT_SPOTS = 3
+BASE_MODEL = Path("densenet_int8.tflite")  # what is taught where no model is in use
+
+
+class Order(NamedTuple):
+    """Five fields of the page's form, and then the reference or the model in use."""
+
+    name: str = ""
+    label: str = ""
+    specimen: str = ""
+    spots: int = 0  # 0 for the usual number
+    taps: int = TAPS_A_SPOT
+    reference: str = ""
+    model: Path | None = None
+    mismatch: str | None = None
+
+
+Done = tuple[str, Outcome]
+"""The reference or model to judge with from now on, if any, and what to tell the inspector."""
 
 
 def model_path(name: str) -> Path:
     return user_data_path("tapedge") / "models" / name
 
 
-def make_reference(collector: Collector, name: str = "", spots: int = 0) -> str:
-    name = _new_name(name) if name else judges.unused_name()
+def make_reference(collector: Collector, order: Order) -> Done:
+    name = _new_name(order.name) if order.name else judges.unused_name()
     collector.listen_as(REFERENCE_FRAMING)
-    taps = collector.collect_spots("good", spots or REFERENCE_SPOTS, TAPS_A_SPOT)
+    taps = collector.collect_spots("good", order.spots or REFERENCE_SPOTS, TAPS_A_SPOT)
     with collector.working("Fitting the reference."):
         judges.make_reference(taps, collector.equipment, name)
-    return name
+    advice = "Until enough known defects have tested it, a good tap is a match and not a pass."
+    return name, Outcome(True, "Reference made", f"Now comparing with {name}. {advice}")
 
 
-def try_on_defects(collector: Collector, name: str, spots: int = 0) -> str:
-    reference = load_reference(name)
-    if changes := reference.card.equipment.differences(collector.equipment):
-        raise DataError(f"A reference is tested with the equipment that made it, but: {'; '.join(changes)}.")
-    taps = collector.collect_spots("defective", spots or DEFECT_SPOTS, TAPS_A_SPOT)
+def try_on_defects(collector: Collector, order: Order) -> Done:
+    if not order.reference:
+        raise SettingsError("Choose the reference to test first.")
+    reference = load_reference(order.reference)
+    if changes := order.mismatch or "; ".join(reference.card.equipment.differences(collector.equipment)):
+        raise DataError(
+            f"A reference is tested with the equipment that made it, in good order, but: {changes}."
+        )
+    taps = collector.collect_spots("defective", order.spots or DEFECT_SPOTS, TAPS_A_SPOT)
     with collector.working("Testing the reference."):
         judges.try_reference(reference, taps)
-    return name
+    return reference.name, Outcome(True, "Reference tested", f"Now comparing with {reference.name}.")
 
 
-def record(collector: Collector, name: str, label: str, specimen: str, taps: int) -> Path:
-    """Adds one spot to the folder of DATA called `name`."""
-    if not (label.strip() and specimen.strip()):
+def record(collector: Collector, order: Order) -> Done:
+    """Adds one spot to a folder of DATA."""
+    folder, label, specimen = _taps_folder(order.name), _class(order.label), order.specimen.strip()
+    if not (label and specimen):
         raise SettingsError("Labelled taps need a class and the specimen's name.")
-    folder = _taps_folder(name)
-    _record_spot(
-        collector, folder, _class(label), specimen, taps, f"Tap one {label} spot of {specimen}, {taps} times."
-    )
-    return folder
+    prompt = f"Tap one {label} spot of {specimen}, {order.taps} times."
+    _record_spot(collector, folder, label, specimen, order.taps, prompt)
+    return "", Outcome(True, "Recorded", f"Added {order.taps} taps of {label} to {folder}.")
 
 
-def teach(collector: Collector, base: Path, name: str, defects: Sequence[str], spots: int = 0) -> str:
-    """Records sound spots and those of each class of defect, and runs `tapedge teach` on them."""
-    out, spots = model_path(_new_name(name + base.suffix)), max(spots, TAUGHT_SPOTS)
-    labels = list({folded(each): _class(each) for each in defects if each.strip()}.values()) or ["defect"]
-    if wrong := sound_classes(labels):
+def teach(collector: Collector, order: Order) -> Done:
+    """Records sound spots and those of each class of defect in `label`, and runs `tapedge teach` on them."""
+    base, spots = order.model or BASE_MODEL, max(order.spots, TAUGHT_SPOTS)
+    out = model_path(_new_name(order.name + base.suffix))
+    defects = {folded(each): _class(each) for each in order.label.split(",") if each.strip()}
+    if wrong := sound_classes(labels := [*defects.values()] or ["defect"]):
         raise SettingsError(f"Name only the classes of defect; {wrong[0]!r} is a name for sound material.")
-    folder = next(each for n in count(1) if not (each := _taps_folder(f"{name}-{n}")).exists())
+    folder = next(each for n in count(1) if not (each := _taps_folder(f"{order.name}-{n}")).exists())
     for label in ("sound", *labels):
         for spot in range(1, spots + 1):
             prompt = f"Tap {label} spot {spot} of {spots}, {TAPS_A_SPOT} times."
             _record_spot(collector, folder, label, "", TAPS_A_SPOT, prompt)
-    out.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-P", "-m", "tapedge", "teach", f"--out={out}", "--", str(base), str(folder)]
     with collector.working("Teaching the model."):
         try:
@@ -83,7 +106,16 @@ def teach(collector: Collector, base: Path, name: str, defects: Sequence[str], s
             said = error.stderr if isinstance(error, subprocess.CalledProcessError) else "It took too long."
             cause = said.strip().rpartition("\n")[2].removeprefix("error: ")
             raise ModelError(f"Teaching failed. {cause} The taps are kept in {folder}.") from error
-    return out.name
+    return out.name, Outcome(True, "Model taught", f"Now judging with {out.name}.")
+
+
+PROCEDURES: dict[str, tuple[str, Callable[[Collector, Order], Done]]] = {
+    "reference": ("Making a reference", make_reference),
+    "test_reference": ("Testing the reference", try_on_defects),
+    "teach": ("Teaching", teach),
+    "record": ("Recording", record),
+}
+"""By the action that asks for it: the task's name on the page, and the function."""
 
 
 def _record_spot(
