@@ -51,7 +51,6 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
     strike = [check for check in STRIKE if check.output != "second hit"]
     checks = [
         *strike,
-        Check(output="bursts", high=0, reason="a second hit or another sound inside the window"),
         Check(output="boom", high=0, effect="unsure", reason="it booms or rumbles more than sound taps do"),
     ]
     if card.kind != "reference":  # Its score is such a distance already.
@@ -59,6 +58,7 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
         for check, members in _distances(card, truth, card.sound):
             probes[check.output] = usual_for(fit, heard["shape"], members, folds)
             checks.append(check)
+    checks.append(Check(output="bursts", high=0, reason="a second hit or another sound inside the window"))
     for name, veto in fit_vetoes(taps, heard["evidence"], sound, folds).items() if sound.any() else ():
         probes[VETO + name] = veto
         checks.append(Check(output=VETO + name, high=0, effect="unsure", reason=f"it could be {name}"))
@@ -69,8 +69,10 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
     weak = STRIKE[0].changed(low=float(np.median(outputs["level"][usual])) - WEAK_DB)
     lenient = [weak, *STRIKE[1:], *(check for check in checks if check.output == UNFAMILIAR)]
     for_red = [_widest(check, for_green, lenient) for check in bounded(lenient, np.ones_like(sound))]
+    every = [*for_red, *(check.changed(green_only=True) for check in for_green)]
+    # A fault of the strike explains an odd sound, so it is named first. Odd bursts may be the part's own.
     return _checked(
-        card, probes, [*for_red, *(check.changed(green_only=True) for check in for_green)], outputs
+        card, probes, sorted(every, key=lambda x: x.effect != "retap" or x.output == "bursts"), outputs
     )
 
 

@@ -25,11 +25,13 @@ MOST_TAPS = 600
 """Of the good taps, no more are used or kept."""
 TOLERANCE_DB = 2.0
 """Is added to each band's spread, which a few good spots understate."""
-REACH = {SPECTRUM: 2.5, DULLNESS: 0.5, LIKENESS: 0.5}
+REACH = {SPECTRUM: 2.5, DULLNESS: 0.5}
 """Green ends this far past the median good spot, in deviations between the taps of one spot. A crack or a
-loose skin takes sound away, so dullness gets less room, as does likeness to a known defect."""
-LEAST_LIMIT = {SPECTRUM: 0.75, DULLNESS: 0.85, LIKENESS: 0.25}
-"""Good taps that are all alike still allow most of the tolerance, and a quarter of the way to the defects."""
+loose skin takes sound away, so dullness gets less room."""
+LEAST_LIMIT = {SPECTRUM: 0.75, DULLNESS: 0.85}
+"""Good taps that are all alike still allow most of the tolerance."""
+LIKENESS_LIMIT = 0.25
+"""Green ends this far along the way from the good taps to the known defects."""
 STRAY = 3.0
 """A tap is left out if its neighbours lie this many times as far away as those of the median tap."""
 UNTESTED = "Not tested on known defects, so a match promises nothing of them."
@@ -63,9 +65,10 @@ def fit_reference(
             (DULLNESS, probes.shortfall, "decay"),
         )
     }
+    limits = {name: _limit(name, each.held_out[good], held.groups[good]) for name, each in found.items()}
     if defects is not None:
         found[LIKENESS] = _likeness(fit_vetoes(taps, heard["evidence"], good, held.fold_of))
-    limits = {name: _limit(name, each.held_out[good], held.groups[good]) for name, each in found.items()}
+        limits[LIKENESS] = LIKENESS_LIMIT
     spots = counted(len(set(sound.spots.tolist())), "good spot")
     draft = Card(
         kind="reference",

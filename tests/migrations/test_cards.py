@@ -43,8 +43,7 @@ def letters(judge):
 
 @pytest.mark.parametrize("path", GAVE, ids=lambda path: path.name)
 def test_the_verdicts_stay_but_pass_becomes_match(cli, path):
-    # A tap that is both unlike the model's and faintly like two hits is now unsure, where it was a retap.
-    assert letters(judge_of(path)).replace("u", "r") == GAVE[path].replace("p", "m")
+    assert letters(judge_of(path)) == GAVE[path].replace("p", "m")
     assert "did not count flaws" in cli("info", path)[1]
 
 

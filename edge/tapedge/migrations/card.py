@@ -76,6 +76,7 @@ def _card(old: Json) -> Json:
     probes, checks = _distances(old)
     if old["kind"] != "images":
         _add_tap_checks(old, probes, checks)
+        checks.sort(key=lambda check: check.get("effect") == "unsure")
     green = thresholds["pass_margin"] if thresholds["usable"] else NEVER
     return new | {
         "measures": 1,

@@ -11,9 +11,7 @@ from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import Judge, load_judge
-from tapedge.inspection.judging.reference import (
-    find_reference,
-)
+from tapedge.inspection.judging.reference import find_reference
 from tapedge.inspection.judging.tally import Tally
 from tapedge.inspection.judging.verdict import Verdict
 from tapedge.taps.dataset import Recording, read_taps, recordings_of
@@ -50,7 +48,7 @@ def evaluate(
         raise ModelError(f"{model} has no card to name its classes; give it one with `tapedge calibrate`.")
     tally = Tally(card)
     if card.kind == "images":
-        _add_images(tally, model, data, problems)
+        _add_images(tally, model, data, backend, problems)
     else:
         recordings = [recording for recording in recordings_of(data, problems, rate_hz) if recording.label]
         judge = reference.judge() if reference else load_judge(model, backend)
@@ -83,11 +81,11 @@ def _add_taps(
         tally.add(truth[recording.label], judge.judge(tap), recording.specimen or recording.source)
 
 
-def _add_images(tally: Tally, model: Path, data: Path, problems: list[str]) -> None:
+def _add_images(tally: Tally, model: Path, data: Path, backend: str, problems: list[str]) -> None:
     from tapedge.images.judge import load_image_judge
     from tapedge.images.rows import labelled_images, row_problem
 
-    judge, rows = load_image_judge(model), labelled_images(data, problems)
+    judge, rows = load_image_judge(model, backend), labelled_images(data, problems)
     for row, truth in zip(rows, targets_of([row.label for row in rows], judge.card.classes), strict=True):
         try:
             tally.add(truth, judge.judge_file(row.file), row.specimen)

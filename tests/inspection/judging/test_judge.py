@@ -50,7 +50,7 @@ def test_good_taps_pass(card):
         (Tap(GOOD, noise=0.03), "retap", "noise"),
         (Tap(GOOD, noise=0.005), "retap", "noise"),
         (Tap(DOUBLE), "retap", "second hit"),
-        (Tap(knock(np.random.default_rng(5), "cracked")), "unsure", "unlike the sound taps"),
+        (Tap(knock(np.random.default_rng(5), "cracked")), "unsure", "unlike the sound taps|booms"),
     ],
 )
 def test_bad_taps_are_never_green(card, tap, verdict, reason):

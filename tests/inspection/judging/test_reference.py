@@ -90,7 +90,8 @@ def test_named_specimens_are_left_out_whole():
         fit_reference("b", replace(taps, specimens=gains[:, 0].astype(str))),
     )
     assert "whole specimens" in named.card.measured.validation
-    assert named.card.measured.sound_pass_rate < mixed.card.measured.sound_pass_rate
+    folds = [each.card.held_out.folds.reshape(4, 10) for each in (named, mixed)]
+    assert not np.ptp(folds[0], axis=1).any() and np.ptp(folds[1], axis=1).all()
 
 
 @pytest.mark.parametrize("hz", [40, 90, 150, 220])

@@ -11,6 +11,7 @@ CARD = Card(
     sound=("sound",),
     thresholds=Thresholds(temperature=2, green=(3, 2), red=-1, proven=True),
     checks=(
+        Check(output="level", low=-30, reason="quiet"),
         Check(
             output="distance from sound",
             high=2,
@@ -20,7 +21,6 @@ CARD = Card(
             label="sound",
         ),
         Check(output="distance", high=10, effect="unsure", reason="unknown"),
-        Check(output="level", low=-30, reason="quiet"),
     ),
 )
 SOUND, CRACK = [0, 12.0, 0], [12.0, 0, 0]

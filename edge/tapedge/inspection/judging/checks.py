@@ -46,7 +46,7 @@ IMAGE_FACTS = ("blank", "coloured", "other scale")
 
 
 def checks_of(card: Card) -> tuple[Check, ...]:
-    """Every check of an example, in order. Those that also withhold red come first."""
+    """Every check of an example, in order."""
     first: list[Check] = []
     if card.kind == "images":
         first.append(_unsure("blank", "the image is blank"))
@@ -57,10 +57,9 @@ def checks_of(card: Card) -> tuple[Check, ...]:
     else:
         first += RECORDING if card.thresholds else RECORDING + STRIKE
         last = []
-    retaps = [check for check in card.checks if check.effect == "retap" and not check.green_only]
-    others = sorted((check for check in card.checks if check not in retaps), key=lambda each: each.green_only)
-    real = _unsure("real", "it knows only simulated taps, and this one is real")
-    return (*first, *retaps, *[real] * (card.simulated and card.kind != "images"), *others, *last)
+        if card.simulated:
+            first.append(_unsure("real", "it knows only simulated taps, and this one is real"))
+    return (*first, *card.checks, *last)
 
 
 def _unsure(output: str, reason: str, **more: Any) -> Check:

@@ -33,7 +33,8 @@ class Judgement(NamedTuple):
 
     deviation: the distance from the reference, or from a model's sound examples; 1 is the limit.
     score: the log-odds of sound against defect, or a reference's distance negated. Higher is sounder.
-    failed: the first check that the example failed. A reference gives no probabilities or confidence.
+    failed: the first check that it failed, which withholds red if any of them does.
+    A reference gives no probabilities or confidence.
     """
 
     verdict: Verdict
@@ -102,13 +103,16 @@ class Rule:
         logits = _logits(card, scores)
         finite = math.isfinite(sum(logits))
         label = card.classes[logits.index(best := max(logits))] if finite else None
-        failed = None
-        for output, low, high, only_for, check in self._checks:
-            if not low <= outputs[output] <= high and only_for in (None, label):  # NaN fails.
-                failed = check
-                break
-        if given and not (failed and given.green_only):
-            failed = given
+        failures = [
+            check
+            for output, low, high, only_for, check in self._checks
+            if not low <= outputs[output] <= high and only_for in (None, label)  # NaN fails.
+        ]
+        if given:
+            failures.insert(len(failures) if given.green_only else 0, given)
+        failed = failures[0] if failures else None
+        if failed and failed.green_only and not all(each.green_only for each in failures):
+            failed = failed.changed(green_only=False)
         if label is None or (failed and failed.output in ("power", "blank")):
             verdict = Verdict.UNSURE if card.kind == "images" else Verdict.RETAP
             return Judgement(verdict, reason=failed.reason if failed else "the scores are not finite")
