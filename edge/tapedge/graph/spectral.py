@@ -45,7 +45,7 @@ def unit_power(sound: Expression) -> tuple[Expression, Expression]:
 
 def decibels(power: Expression, floor: float = 1e-14) -> Expression:
     """10 log10(power + floor). Whatever is much fainter than `floor` changes nothing."""
-    return (power + floor).log() * (10 / np.log(10))
+    return (power + floor).log() * float(10 / np.log(10))
 
 
 def band_powers(
