@@ -166,3 +166,8 @@ def test_a_short_table_in_utf_8_is_not_taken_for_windows_text(table):
 )
 def test_a_time_has_no_thousands(table, text):
     assert read_table(table(text))[0].start_s == 12.125
+
+
+def test_rows_with_no_label_are_named(table, capsys):
+    read_table(table("file,label\nbon état/a.wav,sound\nb.wav,\nc.wav,\n"))
+    assert capsys.readouterr().err.endswith("row 3 has no label. The same for 1 more: c.wav.\n")

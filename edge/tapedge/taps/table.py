@@ -61,7 +61,8 @@ def read_table(data: Path, problems: list[str] | None = None) -> list[Row]:
     if problems is None or not rows:
         report_problems(found)
     if len(unlabelled := [row for row in rows if not row.label]) < len(rows):
-        for line in summarised(Problem.of(f"{row.where} has no label.", row.where) for row in unlabelled):
+        remarks = (Problem.of(f"{row.where} has no label.", row.file.name, row.where) for row in unlabelled)
+        for line in summarised(remarks):
             say_once(line)
     return rows
 
