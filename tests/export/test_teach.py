@@ -61,7 +61,7 @@ def test_a_stock_runtime_gives_the_taught_classes_from_the_networks_features(
 
 
 def test_classes_that_sound_alike_are_said_to_and_decide_nothing(cli, tmp_path):
-    data, out = spots_in_files(tmp_path / "taps", 4, sounds=("sound", "sound")), tmp_path / "job.npz"
+    data, out = spots_in_files(tmp_path / "taps", 8, sounds=("sound", "sound")), tmp_path / "job.npz"
     _, said, _ = cli("teach", BUNDLED, data, "--out", out)
     assert "cannot tell the classes apart" in said
     assert set(verdicts(out, load_taps(data, read_card(out).framing))) <= {Verdict.UNSURE, Verdict.RETAP}
