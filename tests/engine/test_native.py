@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from support.compiled import check, without
 from support.random_graphs import ALL_KINDS, Builder, graphs, random_graph
-from tapedge.engine.compiler.build import build, write_module
+from tapedge.engine.compiler.build import build, write_kernel
 from tapedge.engine.compiler.code import F32, Code
 from tapedge.engine.compiler.jit import machine_code
 from tapedge.engine.compiler.lower import lower
@@ -231,7 +231,8 @@ def test_threads_share_a_program():
 
 
 def test_the_generated_code_is_the_same_each_time():
-    texts = {str(write_module(lower(random_graph(5, True)[0], host()).plan)) for _ in range(2)}
+    plans = [lower(random_graph(5, True)[0], host()).plan for _ in range(2)]
+    texts = {tuple(str(write_kernel(host(), *both)) for both in plan.kernels().items()) for plan in plans}
     assert len(texts) == 1
 
 
@@ -266,6 +267,18 @@ class TestCache:
 
     def test_each_key_compiles_once(self):
         assert [self.compiles(seed) for seed in (1, 1, 2, 1, 2)] == [True, False, True, False, False]
+
+    def test_a_new_process_compiles_no_kernel_for_a_graph_with_other_weights(self, monkeypatch):
+        def network(seed):
+            rng = np.random.default_rng(seed)
+            return graph_of(Expression.input(4, 50).conv(rng.normal(size=(8, 4, 3))).tanh().mean(1))
+
+        script = (
+            "import pickle, sys, tapedge.engine.native as n; n.compile_graph(pickle.load(sys.stdin.buffer))"
+        )
+        subprocess.run([sys.executable, "-c", script], input=pickle.dumps(network(0)), check=True)
+        monkeypatch.delattr("tapedge.engine.compiler.jit.compile_piece")
+        check(network(1), np.random.default_rng(2).normal(size=(2, 4, 50)).astype(np.float32))
 
     def test_a_graph_is_kept_by_its_content(self):
         for gain, hop in [(1, 4), (2, 4), (1, 5), (1, 4)]:

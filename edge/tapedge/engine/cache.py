@@ -27,18 +27,34 @@ def _version() -> bytes:
 
 
 def remembered(kind: str, key: bytes, build: Callable[[], bytes]) -> bytes:
-    """What `build` gave for this key before, or gives now. An unwritable cache only costs time."""
-    name = hashlib.sha256(_version() + key).digest()
-    folder = platformdirs.user_cache_path("tapedge") / kind
-    path = folder / name.hex()
+    """What `build` gave for this key before, or gives now."""
+    if (content := recall(kind, key)) is None:
+        keep(kind, key, content := build())
+    return content
+
+
+def recall(kind: str, key: bytes) -> bytes | None:
+    path = _path(kind, key)
     with suppress(OSError):
         entry = path.read_bytes()
-        if entry[:_DIGEST_BYTES] == hashlib.sha256(name + entry[_DIGEST_BYTES:]).digest():
-            return entry[_DIGEST_BYTES:]
-    content = build()
+        if entry[:_DIGEST_BYTES] == _digest(path, content := entry[_DIGEST_BYTES:]):
+            return content
+    return None
+
+
+def keep(kind: str, key: bytes, content: bytes) -> None:
+    """An unwritable cache only costs time."""
+    path = _path(kind, key)
     with suppress(OSError, TapedgeError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, hashlib.sha256(name + content).digest() + content, mode=0o600)
-        for oldest in sorted(folder.iterdir(), key=lambda file: file.stat().st_mtime)[:-MAX_ENTRIES]:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(path, _digest(path, content) + content, mode=0o600)
+        for oldest in sorted(path.parent.iterdir(), key=lambda file: file.stat().st_mtime)[:-MAX_ENTRIES]:
             oldest.unlink()
-    return content
+
+
+def _path(kind: str, key: bytes) -> Path:
+    return platformdirs.user_cache_path("tapedge") / kind / hashlib.sha256(_version() + key).hexdigest()
+
+
+def _digest(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()

@@ -99,7 +99,7 @@ def _build(graph: Graph) -> Binary:
 
 
 def compile_graph(graph: Graph) -> Program:
-    """Compiles it now, with no use of the cache."""
+    """Compiles it now, and does not keep the program in the cache."""
     return Program(_build(graph))
 
 

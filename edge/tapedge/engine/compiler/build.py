@@ -1,16 +1,19 @@
-"""Writes a plan's kernels, and the function that runs its calls, as one LLVM module."""
+"""Writes a plan's kernels, and the function that runs its calls, as LLVM modules, and links them."""
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from tapedge.engine.compiler import jit
 from tapedge.engine.compiler.binary import Binary
-from tapedge.engine.compiler.code import I32, Code, Pointer
+from tapedge.engine.compiler.code import I32, I64, Code, Pointer, Value
+from tapedge.engine.compiler.library import Library
+from tapedge.engine.compiler.linker import link
 from tapedge.engine.compiler.lower import lower
-from tapedge.engine.compiler.plan import RECORD_WORDS, Address, Argument, Plan, Rows, RowTable
+from tapedge.engine.compiler.plan import RECORD_WORDS, Address, Argument, Kernel, Rows, RowTable
 from tapedge.engine.compiler.target import Target
 from tapedge.engine.compiler.trampoline import write_trampoline
 from tapedge.graph.form import Graph
@@ -19,11 +22,17 @@ from tapedge.graph.head import gives_probabilities
 
 def build(graph: Graph, target: Target) -> Binary:
     lowered = lower(graph, target)
-    plan = lowered.plan
-    linked = plan.link([lowered.input, lowered.output])
+    plan, library, size = lowered.plan, Library(target), graph.input.size
+    kernels = plan.kernels()
+    pieces = [library.piece(_name(*both), partial(write_kernel, target, *both)) for both in kernels.items()]
+    code, (run, *entries) = link([library.piece("run", partial(_write_run, target)), *pieces])
+    trampoline, _ = link([library.piece(f"trampoline {size}", partial(write_trampoline, target, size))])
+    library.save()
+    offsets = {kernel: entry - run for kernel, entry in zip(kernels, entries, strict=True)}
+    linked = plan.link([lowered.input, lowered.output], offsets)
     return Binary(
-        code=jit.machine_code(write_module(plan), target),
-        trampoline=jit.machine_code(write_trampoline(target, graph.input.size), target),
+        code=code,
+        trampoline=trampoline,
         constants=linked.constants,
         calls=len(plan.calls),
         arena_bytes=linked.arena_bytes,
@@ -36,25 +45,34 @@ def build(graph: Graph, target: Target) -> Binary:
     )
 
 
-def write_module(plan: Plan) -> Any:
-    """Its entry is `run(arena, constants, first call, number of calls)`. Kernel n is named `kernel<n>`."""
+def _name(kernel: Kernel, example: Sequence[Argument]) -> str:
+    """The same in every process, so without the addresses of functions."""
+    kinds = (type(each).__name__ if isinstance(each, Address | Rows | np.ndarray) else "" for each in example)
+    return re.sub(r" at 0x\w+", "", repr(kernel)) + ",".join(kinds)
+
+
+def write_kernel(target: Target, kernel: Kernel, example: Sequence[Argument]) -> Any:
+    """`kernel(arena, constants, the call's record)`"""
     module = ir.Module()
-    main = Code(module, plan.target, "run", pointers=2, integers=2)
-    arena, constants, first, count = main.arguments
-    with main.loop(count, may_be_empty=True) as index:
+    code = Code(module, target, "kernel", pointers=3)
+    for pointer in code.function.args:
+        pointer.add_attribute("noalias")
+    kernel.emit(code, *_read_arguments(example, *code.arguments))
+    code.finish()
+    return module
+
+
+def _write_run(target: Target) -> Any:
+    """`run(arena, constants, first call, number of calls)`. It finds each kernel by its own address."""
+    module = ir.Module()
+    code = Code(module, target, "run", pointers=2, integers=2)
+    code.function.linkage = "dso_local"
+    arena, constants, first, count = code.arguments
+    own = Value(code, code.builder.ptrtoint(code.function, ir.IntType(64)), I64).address()
+    with code.loop(count, may_be_empty=True) as index:
         record = constants + (first + index) * (RECORD_WORDS * 4)
-        number = record.load(I32)
-        for each, (kernel, example) in enumerate(plan.kernels().items()):
-            code = Code(module, plan.target, f"kernel{each}", pointers=3)
-            code.function.linkage = "internal"
-            code.function.attributes.add("noinline")
-            for pointer in code.function.args:
-                pointer.add_attribute("noalias")
-            kernel.emit(code, *_read_arguments(example, *code.arguments))
-            code.finish()
-            with main.when(number.compare("==", each)):
-                main.builder.call(code.function, [arena.ir, constants.ir, record.ir])
-    main.finish()
+        (own + record.load(I32)).call(arena, constants, record)
+    code.finish()
     return module
 
 

@@ -225,10 +225,10 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.code.builder.store(value.ir, self.ir, align=1)
 
-    def call(self, *words: Value) -> Value:
+    def call(self, *words: "Value | Pointer") -> Value:
         """Calls the C function here. It takes pointers or int64s, and may return one."""
         builder, word = self.code.builder, _type(I64, None)
-        signature = ir.FunctionType(word, [word] * len(words))
+        signature = ir.FunctionType(word, [each.ir.type for each in words])
         function = builder.inttoptr(builder.ptrtoint(self.ir, word), signature.as_pointer())
         return Value(self.code, builder.call(function, [each.ir for each in words]), I64)
 

@@ -25,6 +25,9 @@ from tapedge.engine.compiler.winograd import choose_points, plan_winograd
 from tapedge.engine.compiler.winograd_images import plan_through_points, through_points
 from tapedge.graph.form import Window
 
+_FEW_OUTPUTS = 8
+"""A layer of width 1 with fewer would leave most lanes empty. Any other keeps a channels-last layout."""
+
 
 def plan_convolution(plan: Plan, view: View, conv: Convolution) -> View:
     inputs, each = conv.weights.shape[1], len(conv.weights) // conv.groups
@@ -49,6 +52,8 @@ def _suits_channels_last(view: View, conv: Convolution, layer: Layer) -> bool:
         return True
     if not view.channels_last:
         return False
+    if view.lanes_along_channels and conv.window == Window(1) and outputs >= _FEW_OUTPUTS:
+        return True
     # Along rows, a float depthwise layer loads each input again for every tap.
     if inputs == 1 < conv.groups or conv.feeds_depthwise:
         return view.element == F32 and outputs % (layer.target.vector_bytes // 4) == 0

@@ -1,13 +1,15 @@
 """From LLVM IR to machine code."""
 
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from tapedge.engine.compiler.linker import link
+from tapedge.engine.compiler.linker import Piece, link, read_object
 from tapedge.engine.compiler.target import Target
 
 
+@cache
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -30,7 +32,12 @@ def _optimise(module: Any, target: Target) -> tuple[Any, Any]:
     return machine, parsed
 
 
-def machine_code(module: Any, target: Target) -> bytes:
-    """For `loader.load_function`. The module has one function that is not internal, and calls no library."""
+def compile_piece(module: Any, target: Target) -> Piece:
+    """The module has one function that is not internal, and calls no library."""
     machine, optimised = _optimise(module, target)
-    return link(machine.emit_object(optimised))
+    return read_object(machine.emit_object(optimised))
+
+
+def machine_code(module: Any, target: Target) -> bytes:
+    """One such module, linked for `loader.load_function`."""
+    return link([compile_piece(module, target)])[0]

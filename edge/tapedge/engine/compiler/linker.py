@@ -1,9 +1,11 @@
-"""Turns LLVM's object file into one block of bytes that runs from any page-aligned address.
+"""Turns LLVM's object files into one block of bytes that runs from any page-aligned address.
 
 With that in the cache, an instrument starts without loading LLVM, which is larger than all the rest of it.
 """
 
 import io
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
@@ -22,9 +24,18 @@ _LOW_12_BITS = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}
 """An add, and loads of 1 to 16 bytes: each stores the address's low bits shifted right by this much."""
 
 
-def link(object_file: bytes) -> bytes:
-    """The offset of the one function that is not internal, then the code and its constants."""
-    elf, image, starts = ELFFile(io.BytesIO(object_file)), bytearray(ENTRY_BYTES), {}
+class Piece(NamedTuple):
+    """One object file's code and constants. Each relocation is a kind, a place and an address in `image`."""
+
+    image: bytes
+    alignment: int
+    entry: int
+    relocations: list[tuple[int, int, int]]
+
+
+def read_object(object_file: bytes) -> Piece:
+    """Its entry is the one function that is not internal."""
+    elf, image, starts = ELFFile(io.BytesIO(object_file)), bytearray(), {}
     sections = list(elf.iter_sections())
     for index, section in enumerate(sections):
         if section["sh_flags"] & _SHF_ALLOC:
@@ -37,15 +48,34 @@ def link(object_file: bytes) -> bytes:
     if len(exported) != 1:
         raise UnsupportedError(f"its code would call a library ({', '.join(each.name for each in exported)})")
     addresses = [starts.get(symbol["st_shndx"], 0) + symbol["st_value"] for symbol in symbols]
-    image[:ENTRY_BYTES] = addresses[symbols.index(exported[0])].to_bytes(ENTRY_BYTES, "little")
-    for section in sections:
-        if isinstance(section, RelocationSection) and section["sh_info"] in starts:
-            for entry in section.iter_relocations():
-                place = starts[section["sh_info"]] + entry["r_offset"]
-                bits = _field(entry["r_info_type"], addresses[entry["r_info_sym"]] + entry["r_addend"], place)
-                word = int.from_bytes(image[place : place + 4], "little") | bits
-                image[place : place + 4] = word.to_bytes(4, "little")
-    return bytes(image)
+    relocations = [
+        (
+            each["r_info_type"],
+            starts[section["sh_info"]] + each["r_offset"],
+            addresses[each["r_info_sym"]] + each["r_addend"],
+        )
+        for section in sections
+        if isinstance(section, RelocationSection) and section["sh_info"] in starts
+        for each in section.iter_relocations()
+    ]
+    alignment = max(1, *(sections[index]["sh_addralign"] for index in starts))
+    return Piece(bytes(image), alignment, addresses[symbols.index(exported[0])], relocations)
+
+
+def link(pieces: Sequence[Piece]) -> tuple[bytes, list[int]]:
+    """The block, which begins with the offset of the first piece's entry; and the offset of each entry."""
+    image, entries = bytearray(ENTRY_BYTES), []
+    for piece in pieces:
+        image += bytes(-len(image) % piece.alignment)
+        start = len(image)
+        image += piece.image
+        entries.append(start + piece.entry)
+        for kind, offset, address in piece.relocations:
+            place = start + offset
+            word = int.from_bytes(image[place : place + 4], "little") | _field(kind, start + address, place)
+            image[place : place + 4] = word.to_bytes(4, "little")
+    image[:ENTRY_BYTES] = entries[0].to_bytes(ENTRY_BYTES, "little")
+    return bytes(image), entries
 
 
 def _field(kind: int, address: int, place: int) -> int:

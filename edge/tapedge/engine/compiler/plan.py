@@ -4,7 +4,7 @@ While planning, a place in the arena is a virtual address, `buffer number << 32 
 gives each buffer a real place, reusing the space of those that no later call names.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -20,7 +20,7 @@ LINE_BYTES = 64
 MAX_BYTES = 1 << 30
 MAX_CALLS = 200_000
 RECORD_WORDS = 16
-"""A call is stored as this many int32s: its kernel's number, then its arguments."""
+"""A call is stored as this many int32s: the offset of its kernel's code, then its arguments."""
 
 _OFFSET_MASK = (1 << 32) - 1
 
@@ -40,7 +40,10 @@ def pad_to(values: Array, multiple: int, mode: Any = "constant") -> Array:
 
 
 class Kernel(Hashable, Protocol):
-    """What a function is specialised on. Calls with equal kernels share their machine code."""
+    """What a function is specialised on. Calls with equal kernels share their machine code.
+
+    Its `repr` names that code in the cache, so it must show all that `emit` depends on.
+    """
 
     def emit(self, code: Code, *arguments: Any) -> None:
         """Write the body. `Address` and array arguments arrive as `Pointer`s, integers as `Value`s."""
@@ -174,17 +177,16 @@ class Plan:
         return taken
 
     def kernels(self) -> dict[Kernel, Sequence[Argument]]:
-        """Each distinct kernel, in the order of their numbers, with the arguments of one of its calls."""
+        """Each distinct kernel, with the arguments of one of its calls."""
         return dict(self.calls)
 
-    def link(self, kept: Sequence[int]) -> Linked:
+    def link(self, kept: Sequence[int], entries: Mapping[Kernel, int]) -> Linked:
         """Lay out the arena and the constants. The buffers of the `kept` addresses are never reused."""
         bases = self._place_buffers(kept)
 
         def place(virtual: Any) -> Any:
             return bases[virtual >> 32] + (virtual & _OFFSET_MASK)
 
-        numbers = {kernel: number for number, kernel in enumerate(self.kernels())}
         records = np.zeros((len(self.calls), RECORD_WORDS), np.int32)
         constants, stored, offsets = bytearray(records.nbytes), {}, {}
 
@@ -197,7 +199,7 @@ class Plan:
             return offsets[content]
 
         for record, (kernel, arguments) in zip(records, self.calls, strict=True):
-            record[0] = numbers[kernel]
+            record[0] = entries[kernel]
             for index, argument in enumerate(arguments, 1):
                 if isinstance(argument, Rows | np.ndarray):
                     if id(argument) not in stored:
