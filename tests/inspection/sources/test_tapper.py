@@ -122,7 +122,7 @@ def test_a_pulse_of_the_wrong_length_is_a_retap(bench, monkeypatch):
 
 
 @pytest.mark.parametrize("rate_hz", [48_000, 44_100])
-@pytest.mark.parametrize(("silence", "seconds"), [(0.0, 2.0), (0.0, 0.2), (np.nan, 2.0), (1e-4, 2.0)])
+@pytest.mark.parametrize(("silence", "seconds"), [(0.0, 2.0), (0.0, 0.03), (np.nan, 2.0), (1e-4, 2.0)])
 def test_the_return_of_sound_is_no_tap(bench, rate_hz, silence, seconds):
     def script():
         yield 0.3
@@ -134,5 +134,18 @@ def test_the_return_of_sound_is_no_tap(bench, rate_hz, silence, seconds):
         yield 1.0
 
     bench.rate_hz = rate_hz
+    bench.run(script, "--rig", "listen")
+    assert bench.verdicts() == ["defect"]
+
+
+def test_a_microphone_so_quiet_that_some_blocks_are_flat_still_hears_taps(bench):
+    def script():
+        yield 0.3
+        bench.muted = 0.0
+        yield 0.001
+        bench.muted = False
+        bench.knock("cracked", after_s=0.02)
+        yield 1.0
+
     bench.run(script, "--rig", "listen")
     assert bench.verdicts() == ["defect"]

@@ -8,8 +8,10 @@ from tapedge.inspection.sources.tape import Tape
 from tapedge.rig.microphone import Block
 from tapedge.taps.detector import HOP_S, PEAK_S, Detector
 from tapedge.taps.tap import Framing, Tap
+from tapedge.taps.window import BACKGROUND_S
 
 SETTLE_S = 0.05  # the detector reads the start of a stream, or the return of sound, as a rise
+DROPOUT_S = BACKGROUND_S / 2  # a shorter silence leaves sound in the background, so its end is no rise
 RESAMPLER_SAMPLES = 1300  # the most that soxr holds back, at the lower of its two rates
 
 
@@ -59,7 +61,7 @@ class StreamDetector:
         samples, start_s = block.samples, self.recorded_s
         self.tape.append(samples)
         if samples[samples.argmin()] < samples[samples.argmax()]:
-            if self._sounded_s < start_s:
+            if start_s - self._sounded_s >= DROPOUT_S:
                 self._starts_s.append(start_s)
             self._sounded_s = self.recorded_s
         if block.after_gap:
