@@ -5,6 +5,7 @@ Both are calibrated on the same crops of half of the images, and tried on crops 
 
 import time
 from functools import partial
+from importlib import resources
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -35,11 +36,8 @@ SKIMAGE_PHOTOGRAPHS = (
 
 def photographs() -> list[Path]:
     """Those that come with scikit-image and scikit-learn."""
-    import skimage.data
-    import sklearn.datasets
-
-    first, second = (Path(module.__file__).parent for module in (skimage.data, sklearn.datasets))
-    return [*(first / name for name in SKIMAGE_PHOTOGRAPHS), *sorted(second.glob("images/*.jpg"))]
+    first, second = (Path(str(resources.files(name))) for name in ("skimage.data", "sklearn.datasets.images"))
+    return [*(first / name for name in SKIMAGE_PHOTOGRAPHS), *sorted(second.glob("*.jpg"))]
 
 
 def crops_of(files: list[Path]) -> Floats:
