@@ -10,6 +10,7 @@ from tapedge.errors import DataError
 from tapedge.graph.card import MISS_RATE, Card, Equipment
 from tapedge.graph.card_words import counted
 from tapedge.inspection.judging.reference import DULLNESS, LIKENESS, SPECTRUM, Reference, distance, path_of
+from tapedge.taps.copies import found_in
 from tapedge.taps.tap import Tap
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration import probes
@@ -151,6 +152,10 @@ def _require_enough(sound: TapSet, why: str = "") -> None:
 def _require_fitting(defects: TapSet, sound: TapSet) -> None:
     if defects.framing != sound.framing:
         raise DataError(f"The reference was cut as {sound.framing}, but these taps as {defects.framing}.")
+    if (same := found_in(defects.windows, sound.windows)).any():
+        raise DataError(
+            f"{defects.sources[same][0]} holds good taps of this reference; give taps on defects."
+        )
     if defects.simulated and not sound.simulated:
         raise DataError("Simulated defects cannot test a reference of real taps.")
     if len(defects) < LEAST_DEFECT_TAPS:

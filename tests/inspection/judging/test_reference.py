@@ -126,6 +126,8 @@ def test_too_little_or_the_wrong_kind_is_refused(reference):
         fit_reference("../elsewhere", GOOD)
     with pytest.raises(DataError, match="5 taps or more"):
         fitting.tested(reference, CRACKED[:2])
+    with pytest.raises(DataError, match="holds good taps"):
+        fitting.tested(reference, GOOD)
     with pytest.raises(DataError, match="Simulated"):
         fitting.tested(reference, knocks(5, ["cracked"], simulated=True))
 
