@@ -18,9 +18,11 @@ from tapedge_calibration.vetoes import fit_vetoes
 
 BUDGET = 0.04
 """The share of clean, held-out sound examples that all checks together may stop."""
-TAIL, VETO_TAIL = 0.99, 0.95
+TAIL, SUBTLE_TAIL = 0.99, 0.95
 """Each output is counted in steps from its median to this quantile, so a few odd examples widen no bound.
-A veto's steps are shorter, so vetoes get most of the budget: what they stop lies nearest to sound taps."""
+Vetoes and the click have shorter steps, and so most of the budget: what they stop lies nearest to sound."""
+HALFWAY = 0.5
+"""Of the way from sound to what a veto stops. If no held-out sound tap gets this far, no green tap may."""
 SLACK_DB = 2 * RESOLUTION_DB
 """Is added to the step of a measure in dB, which may hardly vary among the taps of one sitting."""
 WEAK_DB = 15.0
@@ -66,6 +68,8 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
 
     bounded = partial(_bounded, card, outputs, set(probes), truth, folds)
     for_green = bounded(checks, usual)
+    clear = {name for name in probes if name.startswith(VETO) and outputs[name][usual].max() < HALFWAY}
+    for_green = [x.changed(high=min(x.high, HALFWAY)) if x.output in clear else x for x in for_green]
     weak = STRIKE[0].changed(low=float(np.median(outputs["level"][usual])) - WEAK_DB)
     lenient = [weak, *STRIKE[1:], *(check for check in checks if check.output == UNFAMILIAR)]
     for_red = [_widest(check, for_green, lenient) for check in bounded(lenient, np.ones_like(sound))]
@@ -125,8 +129,9 @@ def _bounded(
     example's worst output then sets every bound.
     """
     signs = np.array([-1 if _is_floor(check) else 1 for check in checks])
-    slack = np.array([1e-6 if check.output in learnt else SLACK_DB for check in checks])
-    tails = [VETO_TAIL if check.output.startswith(VETO) else TAIL for check in checks]
+    subtle = [check.output.startswith((VETO, "click")) for check in checks]
+    slack = np.where(np.array([check.output in learnt for check in checks]) | subtle, 1e-6, SLACK_DB)
+    tails = np.where(subtle, SUBTLE_TAIL, TAIL)
     values = signs[:, None] * np.array([outputs[check.output] for check in checks], float)
     for row, check in zip(values, checks, strict=True):
         if check.label:
@@ -148,7 +153,7 @@ def _bounded(
         middle, step = scale(folds != fold)
         worst[folds == fold] = np.nanmax((values[:, folds == fold].T - middle) / step, 1)
     middle, step = scale(folds >= 0)
-    bounds = signs * (middle + step * max(np.quantile(worst, 1 - BUDGET, method="higher"), 1))
+    bounds = signs * (middle + step * max(np.quantile(worst, 1 - BUDGET), 1))
     return [
         check.changed(**{"low" if _is_floor(check) else "high": float(bound)})
         for check, bound in zip(checks, bounds, strict=True)

@@ -147,20 +147,6 @@ def specimen_folds(labels: Array, specimens: Specimens, folds: int = FOLDS, seed
     return [(np.flatnonzero(held != fold), np.flatnonzero(held == fold)) for fold in range(len(filled))]
 
 
-def turns_of(labels: Array, spots: Array) -> Array:
-    """(n,) 0 for the taps of each class's first spot, 1 for its second, and so on. A spot has one turn.
-
-    Spots of one turn are left out together: they often lie alike on their parts, and then sound more like
-    each other than like their own classes.
-    """
-    _, firsts, numbers = np.unique(spots, return_index=True, return_inverse=True)
-    turns = np.empty(len(firsts), int)
-    for label in np.unique(labels):
-        own = np.flatnonzero(labels[firsts] == label)
-        turns[own[firsts[own].argsort()]] = np.arange(len(own))
-    return np.asarray(turns[numbers])
-
-
 def balanced_error(said: Array, labels: Array) -> float:
     """The mean of the classes' error rates."""
     return float(np.mean([np.mean(said[labels == label] != label) for label in np.unique(labels)]))

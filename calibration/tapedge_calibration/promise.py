@@ -5,6 +5,8 @@ with a flaw as the unit: on average, at most the miss rate of a new flaw's taps 
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -39,11 +41,13 @@ def with_miss_rate(card: Card, miss_rate: float) -> Card:
         raise ModelError("its card keeps no held-out scores to set a miss rate from; give DATA too")
     sound = held.flaws == 0
     green = [_green(card, _combined(held, taps), miss_rate) for taps in range(1, MOST_TAPS_A_SPOT + 1)]
-    called = _lowest(held.scores[sound], FALSE_CALLS) if sound.any() else 0.0
-    red = min(called, REFERENCE_RED if card.kind == "reference" else 0.0)
+    red = _red(card, held)
     thresholds = old.changed(green=tuple(green), red=red, proven=not _lacking(held, miss_rate))
 
-    passed, failed = _passed(card, held, miss_rate), held.may_fail & (held.scores < red)
+    passed, failed = (
+        _passed(card, held, miss_rate),
+        held.may_fail & (held.scores < _out_of_fold(held, partial(_red, card, held))),
+    )
     measured = measured.changed(
         false_pass_rate=_share(passed[~sound]),
         sound_pass_rate=_share(passed[sound]),
@@ -113,12 +117,23 @@ def _green(card: Card, held: HeldOut, miss_rate: float, rows: Array | slice = sl
     return max(floor, float(scores[order[too_many.argmax()]]) + ROUNDING + allowance)
 
 
+def _red(card: Card, held: HeldOut, rows: Array | slice = slice(None)) -> float:
+    sound = held.scores[rows][held.flaws[rows] == 0]
+    most = REFERENCE_RED if card.kind == "reference" else 0.0
+    return min(_lowest(sound, FALSE_CALLS), most) if len(sound) else most
+
+
 def _passed(card: Card, held: HeldOut, miss_rate: float) -> Array:
-    """Which examples turn green, each at a threshold that its own fold had no part in."""
+    return np.asarray(
+        held.may_pass & (held.scores >= _out_of_fold(held, partial(_green, card, held, miss_rate)))
+    )
+
+
+def _out_of_fold(held: HeldOut, threshold: Callable[[Array | slice], float]) -> Array:
+    """For each example, the threshold that the rows of the other folds give."""
     folds, numbers = np.unique(held.folds, return_inverse=True)
     others = [held.folds != fold if len(folds) > 1 else slice(None) for fold in folds]
-    thresholds = np.array([_green(card, held, miss_rate, rows) for rows in others])
-    return np.asarray(held.may_pass & (held.scores >= thresholds[numbers]))
+    return np.asarray(np.array([threshold(rows) for rows in others])[numbers])
 
 
 def _combined(held: HeldOut, taps: int) -> HeldOut:

@@ -40,7 +40,7 @@ DECAY_BANDS, MODE_BANDS = 16, 160
 NEIGHBOURS = 10
 STAGE_STARTS = (0, 2, 4, 8, 16)
 """In frames. A sound changes fastest at its start."""
-DROPOUT_SAMPLES, CLICK_SAMPLES, CLICK_ORDER = 8, 32, 8
+DROPOUT_SAMPLES, CLICK_SAMPLES, CLICK_ORDER = 8, 32, 12
 
 SCALARS = ("power", "level", "clipping", "boom", "dropout", "click", "second hit")
 """The measures that are one number. The others are vectors, for probes."""
