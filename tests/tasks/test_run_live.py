@@ -112,3 +112,9 @@ def test_another_part_never_continues_an_unfinished_scan(bench, options):
     bench.run(script, "--grid", "30x20", *options)
     with Log(bench.log_path) as log:
         assert [len(log.entries(job.id)) for job in log.jobs()] == [1, 1]
+
+
+def test_a_simulated_scan_is_refused_at_once_if_its_report_would_replace_another_file(cli, tmp_path):
+    (tmp_path / "simulated-panel.html").write_text("mine")
+    status, printed, error = cli("run", "--rig", "sim")
+    assert (status, printed) == (1, "") and "must be kept" in error

@@ -9,6 +9,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from tapedge.errors import DataError, ModelError, TapedgeError
+from tapedge.files import check_output
 from tapedge.graph.modelfile import BUNDLED, find_model
 from tapedge.inspection.controller import Controller
 from tapedge.inspection.display import Display
@@ -115,6 +116,8 @@ def _log_path(options: RunOptions, *, simulated: bool) -> Iterator[Path | None]:
     if options.log or not simulated:
         yield options.log or default_log_path()
     elif draws or options.page:
+        if draws:
+            check_output(DEMO_REPORT)
         with tempfile.TemporaryDirectory(prefix="tapedge-") as folder:
             yield Path(folder, "simulated.db")
     else:
