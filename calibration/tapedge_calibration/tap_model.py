@@ -82,7 +82,7 @@ class TapModel:
 
     @property
     def families(self) -> list[str]:
-        used = self.fit.model.linear.any(1)
+        used = np.asarray(self.fit.model.linear.any(1))
         for columns, _ in self.fit.model.kelms:
             used[columns] = True
         places = {name: place for name, place in self.features.families.items() if name != ALL}

@@ -9,6 +9,7 @@ from tapedge import load_model
 from tapedge.errors import SettingsError
 from tapedge.graph.card import Card
 from tapedge.graph.card_file import read_card
+from tapedge.graph.interpreter import run
 from tapedge.taps.dataset import Recording, load_taps, read_taps
 from tapedge.taps.features import tap_features
 from tapedge.taps.tap import Framing
@@ -94,3 +95,18 @@ def test_numpy_alone_scores_the_npz(fitted, tmp_path):
         found += np.exp(-((codes[:, None] - m[f"centres{k}"]) ** 2).sum(-1)) @ m[f"weights{k}"]
     assert found == pytest.approx(scores, abs=1e-3)
     assert load_model(path).logits(windows[0]) == pytest.approx(scores[0], abs=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("length", "rate_hz", "folds", "sound"),
+    [(64, 1000, 5, ("sound",)), (65, 48_000, 1, ()), (777, 10_000_000, 2, ("sound",))],
+)
+def test_the_least_data_in_any_framing_gives_finite_scores(length, rate_hz, folds, sound):
+    taps = knocks(4, ("sound", "cracked", "void"))
+    taps = replace(taps, framing=Framing(rate_hz, length, 0), wide=taps.wide[:, :length])
+    draft = Card(classes=taps.classes, sound=sound)
+    model, _ = fit_in_best_window([taps], draft, parts := split(taps, folds))
+    held = np.concatenate([rows for _, rows in parts.folds])
+    assert np.isfinite(model.fit.scores).all(1).nonzero()[0].tolist() == sorted(held)
+    assert np.isfinite(run(model.graph(), np.vstack([taps.windows, np.zeros(length)]))).all()

@@ -80,7 +80,8 @@ def _in_two_steps(sound: Expression) -> Expression:
     turned = [real * twiddle.real - imag * twiddle.imag, real * twiddle.imag + imag * twiddle.real]
     both, second = concat([part.T for part in turned]), _waves(across // 2 + 1, across, across)
     real, imag = np.hstack([second.real, -second.imag]) @ both, np.hstack([second.imag, second.real]) @ both
-    return (real.square() + imag.square()).reshape(-1, 1)[: size // 2 + 1]
+    power: Expression = real.square() + imag.square()
+    return power.reshape(-1, 1)[: size // 2 + 1]
 
 
 def _waves(bins: int, samples: int, size: int) -> Array:
