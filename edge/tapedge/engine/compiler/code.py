@@ -23,6 +23,8 @@ from tapedge.engine.compiler.target import Target
 
 Element = np.dtype[Any]
 I8, I16, I32, I64, F32, F64 = (np.dtype(name) for name in ("i1", "i2", "i4", "i8", "f4", "f8"))
+_HALVES = [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]
+"""Of two vectors of 8 lanes: both lower halves, and both upper ones."""
 
 
 def _type(element: Element, lanes: int | None) -> Any:
@@ -153,6 +155,9 @@ class Value:
 
     def unzip(self, parts: int) -> list["Value"]:
         """The opposite of `interleave`."""
+        if _four_avx2_vectors(self, parts):
+            a, b, c, d = self.split(8)
+            return _transpose_halves([x.pick(half, y) for x, y in ((a, c), (b, d)) for half in _HALVES])
         return [self.pick(range(start, len(self), parts)) for start in range(parts)]
 
     def reduce(self, merge: Callable[["Value", "Value"], "Value"]) -> "Value":
@@ -189,11 +194,26 @@ def join(parts: Sequence[Value]) -> Value:
 def interleave(parts: Sequence[Value]) -> Value:
     """The first lane of each vector, then the second of each, and so on."""
     whole, element = join(parts), parts[0].element
+    if _four_avx2_vectors(whole, len(parts)):
+        a, b, c, d = _transpose_halves(parts)
+        return join([x.pick(half, y) for half in _HALVES for x, y in ((a, b), (c, d))])
     if len(parts) == 4 and whole.code.target.arm:
         # In two rounds of pairs, NEON has an instruction for each.
         pairs = [interleave(parts[at : at + 2]).view(np.dtype(f"i{2 * element.itemsize}")) for at in (0, 2)]
         return interleave(pairs).view(element)
     return whole.pick(np.arange(len(whole)).reshape(len(parts), -1).T.ravel())
+
+
+def _four_avx2_vectors(whole: Value, parts: int) -> bool:
+    """AVX2 shuffles cheaply only within each half of a vector, and LLVM does not find the way by itself."""
+    return (whole.code.target.vector_bytes, whole.element.itemsize, len(whole), parts) == (32, 4, 32, 4)
+
+
+def _transpose_halves(rows: Sequence[Value]) -> list[Value]:
+    """The 4 x 4 lanes of the lower halves, and those of the upper ones."""
+    singles, pairs = np.array([0, 8, 1, 9, 4, 12, 5, 13]), np.array([0, 1, 8, 9, 4, 5, 12, 13])
+    a, b, c, d = (x.pick(singles + at, y).pinned(False) for x, y in (rows[:2], rows[2:]) for at in (0, 2))
+    return [x.pick(pairs + at, y).pinned(False) for x, y in ((a, c), (b, d)) for at in (0, 2)]
 
 
 def transpose(vectors: Sequence[Value], block: int = 1) -> list[Value]:

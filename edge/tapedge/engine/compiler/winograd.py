@@ -65,7 +65,7 @@ class ToPoints(Pack):
         run = self.points.run
         if self.source == F32:
             whole = self.prologue.apply(rows[0].load(F32, self.lanes * run), constants)
-            samples = [whole.pick(range(at, len(whole), run)) for at in range(run)]
+            samples = whole.unzip(run)
         else:
             # A shift and a mask part the two samples in an int16, and leave each in a high byte.
             pairs, samples = [row.load(I16, self.lanes * run // 2) for row in rows], []
