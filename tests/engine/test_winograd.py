@@ -29,7 +29,7 @@ def force(patch, run):
     patch.setattr(winograd, "RUNS", [run])
     patch.setattr(winograd_images, "RUNS", [run])
     patch.setattr(winograd_images.ThroughPoints, "cycles", 0)
-    patch.setattr(conv, "_suits_channels_last", lambda *_: False)
+    patch.setattr(conv, "_suits_channels_last", lambda _, layer, __: bool(layer.window.down))
     patch.setattr(conv, "choose_schedule", lambda *given: replace(direct(*given), cycles=np.inf))
 
 
