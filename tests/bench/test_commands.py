@@ -53,6 +53,7 @@ ELSEWHERE = {
     "tapedge_bench.fuzz": "test_fuzz.py",
     "tapedge_bench.learning.transfer": "test_paper_tables.py",
     "tapedge_bench.verdicts.never_green": "test_never_green.py",
+    "tapedge_bench.instrument.real_maps": "test_real_maps.py",
     "tapedge_bench.instrument.live_path": "below",
     "tapedge_training.bundled": "below",
 }

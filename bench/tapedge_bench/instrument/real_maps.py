@@ -69,6 +69,7 @@ def describe(chart: Chart, rows: Sequence[Row]) -> str:
 def main(
     table: Annotated[Path, typer.Argument(help="Grid scans with one flaw a specimen.")],
     keep: Annotated[Path | None, typer.Option(help="A folder for the models and the logs.")] = None,
+    only: Annotated[str | None, typer.Option(help="Scan just this specimen.")] = None,
 ) -> None:
     """Compare each specimen's indications with its labels."""
     rows = read_table(table)
@@ -78,7 +79,7 @@ def main(
     )
     with tempfile.TemporaryDirectory() as temporary:
         (folder := keep or Path(temporary)).mkdir(parents=True, exist_ok=True)
-        for specimen in sorted({row.specimen for row in rows}):
+        for specimen in [only] if only else sorted({row.specimen for row in rows}):
             own = [row for row in rows if row.specimen == specimen]
             print(f"{specimen} | {describe(scan(rows, specimen, folder), own)}", flush=True)
 
