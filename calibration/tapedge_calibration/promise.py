@@ -20,6 +20,8 @@ FORGIVEN = 1 / 5
 ATYPICAL = 0.03
 """The share of sound examples that score too low for green, however far away the defects lie. This floor is
 what protects against the next, milder flaw."""
+ATYPICAL_FOR_ONE = 0.4
+"""The same for a single flaw. It cannot be held out, so the model may have learnt that flaw and no other."""
 FALSE_CALLS = 0.05
 """The most that turn red."""
 LEAST_SPECIMENS = 3
@@ -107,14 +109,32 @@ def _green(card: Card, held: HeldOut, miss_rate: float, rows: Array | slice = sl
     if card.kind == "reference":
         floor = REFERENCE_GREEN
     else:
-        floor = max(_lowest(scores[flaws == 0], ATYPICAL), 0.0) if (flaws == 0).any() else 0.0
-    allowed = max(((count + 1) * miss_rate - 1) / max(count, 1), FORGIVEN * miss_rate)
+        atypical = ATYPICAL if count > 1 else ATYPICAL_FOR_ONE
+        floor = max(_lowest(scores[flaws == 0], atypical), 0.0) if (flaws == 0).any() else 0.0
+    worth = max(count if held.specimens else count * _independence(held), 1)
+    allowed = max(((worth + 1) * miss_rate - 1) / worth, FORGIVEN * miss_rate)
     order = np.argsort(-scores)
     too_many = np.cumsum((_weights(flaws) * held.may_pass[rows])[order]) > allowed + 1e-12
     if not too_many.any():
         return floor
     allowance = card.thresholds.allowance if card.thresholds else 0.0
     return max(floor, float(scores[order[too_many.argmax()]]) + ROUNDING + allowance)
+
+
+def _independence(held: HeldOut) -> float:
+    """What a flaw is worth where no specimens are named, from 0 to 1.
+
+    Neighbouring recordings that score alike are probably of one flaw. This is the effective sample size of
+    the flaws' mean scores, from their autocorrelation up to the first lag where it is not positive.
+    """
+    defects = held.flaws > 0
+    numbers = np.unique(held.flaws[defects], return_inverse=True)[1]
+    means = np.bincount(numbers, held.scores[defects]) / np.bincount(numbers)
+    if len(means) < 2:
+        return 1.0
+    sums = np.fft.irfft(np.abs(np.fft.rfft(means - means.mean(), 2 * len(means))) ** 2)
+    correlations = sums[1 : len(means)] / (sums[0] + ROUNDING)
+    return float(1 / (1 + 2 * correlations[: np.argmax(correlations <= 0)].sum()))
 
 
 def _red(card: Card, held: HeldOut, rows: Array | slice = slice(None)) -> float:

@@ -47,7 +47,8 @@ QUICK = [
     (["learning.classifiers taps/labels.csv --steps 2"], r"densenet \| \d"),
     (["learning.teaching model.tflite taps/few.csv"], r"a tap \| 8 \|"),
     (["learning.training_speed"], r"densenet \| \d"),
-    (["verdicts.speed model.tflite taps/labels.csv --rows 100"], r"Evaluate: 100 taps"),
+    (["verdicts.promise taps --folds 2 --only defaults"], r"taps \| miss rate 0.1 \| \d"),
+    (["verdicts.speed densenet_int8.tflite taps --seconds 0"], r"whole tap \| \d"),
 ]
 ELSEWHERE = {
     "tapedge_bench.fuzz": "test_fuzz.py",

@@ -64,6 +64,19 @@ def test_one_wrong_label_does_not_end_green():
     assert with_miss_rate(holding(scores, flaws), 0.05).thresholds.green[0] <= 5
 
 
+def test_one_flaw_leaves_green_only_to_the_more_typical_sound_examples():
+    card, threshold = fitted(9, 2000, specimens=1)
+    assert norm.sf(threshold - 4.5) == pytest.approx(0.6, abs=0.05) and not card.thresholds.proven
+
+
+def test_neighbouring_recordings_that_score_alike_count_for_less():
+    rng, flaws = np.random.default_rng(0), np.arange(400) + 1
+    scores = 5 + np.repeat(rng.normal(size=10), 40) + 0.3 * rng.normal(size=400)
+    cards = [with_miss_rate(holding(each, flaws), 0.05) for each in (scores, rng.permutation(scores))]
+    shares = [np.mean(scores >= card.thresholds.green[0]) for card in cards]
+    assert shares == pytest.approx([0.01, 0.046], abs=0.005)
+
+
 def test_several_taps_get_a_threshold_of_their_own():
     rng, flaws = np.random.default_rng(0), np.repeat(np.arange(60) + 1, 10)
     green = with_miss_rate(holding(5 + rng.normal(size=600), flaws), 0.05).thresholds.green
