@@ -50,9 +50,8 @@ class Head:
     least: float = 0.08
 
     def __str__(self) -> str:
-        return (
-            f"{'linear' if self.gamma is None else 'KELM'} on {'detuned ' * bool(self.detune)}{self.family}"
-        )
+        kind = "linear" if self.gamma is None else "KELM"
+        return f"{kind} on detuned {self.family}" if self.detune else f"{kind} on {self.family}"
 
 
 ALL = "all families"

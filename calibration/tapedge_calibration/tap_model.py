@@ -18,7 +18,7 @@ from tapedge.taps.tap import Framing, scale_windows
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.blend import ALL, HEADS, BlendFit, Head, fit_blend, merits_of
 from tapedge_calibration.folds import Folds, Split, specimen_folds
-from tapedge_calibration.projections import even, separating
+from tapedge_calibration.projections import separating
 
 NETWORK = "network"
 NETWORK_HEADS = (Head(NETWORK, separating, c=3, gamma=0.5, prior=12, least=0.7),)
