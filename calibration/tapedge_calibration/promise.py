@@ -20,7 +20,7 @@ FORGIVEN = 1 / 5
 ATYPICAL = 0.03
 """The share of sound examples that score too low for green, however far away the defects lie. This floor is
 what protects against the next, milder flaw."""
-ATYPICAL_FOR_ONE = 0.5
+ATYPICAL_FOR_ONE = 0.55
 """The same for a single flaw. It cannot be held out, so the model may have learnt that flaw and no other."""
 FALSE_CALLS = 0.05
 """The most that turn red."""

@@ -66,7 +66,7 @@ def test_one_wrong_label_does_not_end_green():
 
 def test_one_flaw_leaves_green_only_to_the_more_typical_sound_examples():
     card, threshold = fitted(9, 2000, specimens=1)
-    assert norm.sf(threshold - 4.5) == pytest.approx(0.5, abs=0.05) and not card.thresholds.proven
+    assert norm.sf(threshold - 4.5) == pytest.approx(0.45, abs=0.05) and not card.thresholds.proven
 
 
 def test_neighbouring_recordings_that_score_alike_count_for_less():
