@@ -148,6 +148,7 @@ def test_a_whole_day_from_the_phone_with_no_reference_at_first(page, own_folders
         assert top_row(page)[:2] == [DEFECT, SKIPPED]
 
         page.click("#check")
+        shows(page, "#banner", "0 of 5")
         rig.tap("good", "good")
         shows(page, "#banner", "2 of 5")
         page.click("#cancel")

@@ -37,11 +37,18 @@ def instrument(*options):
 def _give_it_a_trigger():
     from tapedge.rig import simulated
     from tapedge.rig.buttons import Button
+    from tapedge.rig.simulator_demo import DemoPanel
     from tapedge.tasks import run_live
 
     presses, open_rig = queue.SimpleQueue(), run_live.open_rig
     threading.Thread(target=lambda: [presses.put(line.strip()) for line in sys.stdin], daemon=True).start()
     simulated.time = SimpleNamespace(sleep=lambda s: time.sleep(s / SPEED), perf_counter=time.perf_counter)
+
+    # The strikes get a generator of their own, so that how long the rig has listened changes none of them.
+    striker = DemoPanel()
+    simulated.DemoPanel = lambda: SimpleNamespace(
+        panel=striker.panel, strike=striker.strike, ambient=DemoPanel().ambient
+    )
 
     @contextmanager
     def open_waiting_rig(*arguments, **options):

@@ -111,7 +111,7 @@ class Collector:
 
     def check(self, judge: Judge) -> SpotCheck:
         judge.equip(self.equipment)
-        check = judge.check(self.collect(f"Check: tap a known good spot {TAPS_A_SPOT} times.", TAPS_A_SPOT))
+        check = judge.check(self.collect(f"Tap a known good spot {TAPS_A_SPOT} times.", TAPS_A_SPOT))
         self._tapper.show(Verdict.MATCH if check.ok else Verdict.DEFECT)
         self._tapper.idle(self._tapper.rig.clock() + MOVE_S)
         return check
