@@ -9,6 +9,7 @@ from tapedge.errors import DataError, ModelError
 from tapedge.graph import arithmetic, form, interpreter
 from tapedge.graph.builder import Expression, build
 from tapedge.graph.form import Window
+from tapedge.graph.read import read_graph
 from tapedge_calibration.quantise import encoding, quantise, ranges, weights
 from tapedge_calibration.quantise.conversion import Conversion
 from tapedge_calibration.quantise.sample import MOST_TAPS, choose_sample
@@ -207,6 +208,14 @@ def test_dead_and_constant_channels_stay_within_what_xnnpack_takes():
     net(form.Affine.of(5, [1, 1, 1, 0, 1], [0, -1, 1e3, 2, -1e3], low=0))
     net.conv(4, 3, [1e-3, 0, 1e-3, 1e-3], low=0)
     assert held_out_db(net.head()) > 30
+
+
+def test_a_layer_with_a_channel_that_never_wakes_reads_back_in_int8():
+    net = Net(2, 64)
+    net(form.Conv(np.float32([[[1, 2, 1]], [[0, 0, 0]]]), np.float32([0, -1]), Window(3), 2, low=0))
+    net.conv(4, 3)
+    written = read_graph(to_tflite(quantise(net.graph, noise(net.graph, 20))))
+    assert [bool(x.output.quant) for x in written.nodes if isinstance(x.op, form.Conv)] == [True, True]
 
 
 @pytest.mark.parametrize("block", [31, 16, 8])

@@ -96,7 +96,9 @@ def fit_weights(op: Conv, inputs: Sequence[Array], wanted: Sequence[Array]) -> t
         rounded = _round_in_turn(exact / gains, damped, _partners(op, exact.shape[2])) * gains
         miss += (exact - rounded).astype(np.float32) @ x[:, block]
         weights[..., block] = rounded
-    bias = np.rint((y_mean - weights @ x_mean) / gains).astype(np.int32)
+    # An output with no weights is its bias alone, which gains nothing by lying further past saturation.
+    reach = np.where(weights.any(axis=2, keepdims=True), np.inf, 256)
+    bias = np.rint((y_mean - weights @ x_mean).clip(-reach, reach) / gains).astype(np.int32)
     steps = np.rint(weights / gains).reshape(len(op.weights), op.window.taps, -1).swapaxes(1, 2)
     return steps.astype(np.int16, order="C"), np.minimum(gains, MOST_GAIN).ravel(), bias.ravel()
 
