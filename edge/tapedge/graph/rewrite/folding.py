@@ -75,11 +75,13 @@ def stored_conv(op: SteppedConv, source: Quant | None, target: Quant | None) -> 
         return real if np.isfinite(real.weights).all() and np.isfinite(real.bias).all() else None
     if op.steps is None:
         return None
-    # A channel without weights is its bias alone, and any step that is fine enough serves it.
+    # A channel without weights is its bias alone, and any step that is fine enough serves it. Beyond
+    # the output's range that bias only saturates, and at so fine a step it might not fit in 32 bits.
     silent = ~op.weights.any(axis=(1, 2))
     steps = np.where(silent, target.scale / source.scale / 256, op.steps)
     weights = np.rint(op.weights / _by_output(steps))
-    bias = np.rint(op.bias / (steps * source.scale))
+    kept = np.where(silent, np.clip(op.bias, *real_range(target)), op.bias)
+    bias = np.rint(kept / (steps * source.scale))
     largest_sums = np.abs(weights).sum(axis=(1, 2), dtype=np.float64) * 255 + np.abs(bias)
     if not (np.abs(weights).max() <= 255 and largest_sums.max() < 2**31 and steps.max() < 1e30):
         return None
