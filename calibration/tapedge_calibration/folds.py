@@ -108,7 +108,7 @@ def _runs(spots: Array, sources: Array, count: int) -> Array:
     if len(firsts) == 1:
         return np.arange(len(spots)) * count // len(spots)
     names = [re.sub(r"\d+", lambda digits: digits[0].zfill(12), name) for name in sources[firsts].tolist()]
-    ranks = np.lexsort((firsts, names)).argsort()
+    ranks = np.lexsort((firsts, np.array(names))).argsort()
     return np.asarray(ranks[numbers] * min(count, len(ranks)) // len(ranks))
 
 

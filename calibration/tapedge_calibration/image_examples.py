@@ -26,7 +26,7 @@ from tapedge_calibration.card import Described
 from tapedge_calibration.class_order import CLEAR_ORDER, are_probabilities, best_order
 from tapedge_calibration.options import Options
 
-SCALINGS = {
+SCALINGS: dict[str, dict[str, object]] = {
     "0 to 1": {},
     "ImageNet's mean and deviation": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
     "-1 to 1": {"mean": (0.5,) * 3, "std": (0.5,) * 3},

@@ -169,7 +169,7 @@ def _combined(held: HeldOut, taps: int) -> HeldOut:
 def _weights(flaws: Array) -> Array:
     """Each flaw weighs the same, and all weigh 1. Sound examples weigh nothing."""
     names, numbers, sizes = np.unique(flaws, return_inverse=True, return_counts=True)
-    return np.asarray((flaws > 0) / (sizes[numbers] * max(np.count_nonzero(names), 1)))
+    return np.asarray((flaws > 0) / (sizes[numbers] * max(int(np.count_nonzero(names)), 1)))
 
 
 def _count(held: HeldOut) -> int:

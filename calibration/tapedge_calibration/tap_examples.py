@@ -53,13 +53,13 @@ class TapExamples:
             notes=() if draft.thresholds else draft.notes,
         )
 
-    def inputs(self, rows: Array) -> Floats:
+    def inputs(self, rows: Array | int) -> Floats:
         return scale_windows(self.taps.windows[rows], self.draft.scaling, self.draft.level)
 
     def scored(self) -> tuple[Array, TapSet]:
         """The labelled taps, after their scores."""
         known = np.flatnonzero(self.labels != "")
-        return np.array([self.model.logits(self.inputs(row)) for row in known]), self.taps[known]
+        return np.array([self.model.logits(self.inputs(row)) for row in known.tolist()]), self.taps[known]
 
 
 def _require_audio_input(path: Path, recordings: Sequence[Recording], options: Options) -> None:

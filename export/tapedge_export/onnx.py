@@ -147,7 +147,7 @@ class _Writer:
             np.concatenate([bias[order], op.bias[order]])[None],
             hidden_size=op.units,
             direction="reverse" if op.reverse else "forward",
-            **({"linear_before_reset": 1} if op.kind == "gru" else {}),
+            linear_before_reset=1 if op.kind == "gru" else None,  # ONNX leaves out what is None.
         )
         return self._emit(
             "Transpose", self._emit("Reshape", states, np.array([1, -1, op.units])), perm=[0, 2, 1]

@@ -24,8 +24,9 @@ from tapedge.taps.table import read_table
 from tapedge.taps.tapset import classes_of, targets_of
 from tapedge_bench.images.encoders import direct_weights, random_weights, sparse_codes
 from tapedge_bench.images.subset import as_loaded_for
-from tapedge_calibration.folds import specimen_folds
-from tapedge_calibration.image_model import CS, GAMMAS, RSAE, SEARCHES, groups_of
+from tapedge_calibration.card import Described
+from tapedge_calibration.folds import specimen_folds, split
+from tapedge_calibration.image_model import CS, GAMMAS, RSAE, SEARCHES
 from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import Projection, standardise
 from tapedge_calibration.rsae import unit_scales
@@ -119,7 +120,8 @@ def main(
     plain = load_images(rows, choose_recipe(rows, "all"))
     classes = classes_of(plain.labels.tolist())
     labels = targets_of(plain.labels, classes)
-    groups, validation, _ = groups_of(labels, plain.specimens, classes)
+    held = split(Described(plain.labels, plain.specimens, np.array(plain.files, str), plain.features))
+    groups, validation = held.groups, held.words
     random = list(StratifiedShuffleSplit(repeats, test_size=0.4, random_state=0).split(labels, labels))
     grouped = specimen_folds(labels, groups)
 

@@ -4,7 +4,7 @@ They hold a linear prediction, run lengths and a sort, so they stay in NumPy. Ch
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 import numpy as np
@@ -31,7 +31,7 @@ def first_measures(
         samples = np.ones(length, np.float32)
     size, rms = np.abs(samples), math.sqrt(_power(samples))
     window, peak = samples / rms, float(size.max())
-    slope = np.diff(samples, prepend=samples[:1])
+    slope: Array = np.diff(samples, prepend=samples[:1])
     slope_power = _power(slope)[None] + 1e-20
     slope, level = slope / np.sqrt(slope_power), _db(slope_power)
     bursts, click = _excitation(slope, framing)
@@ -51,7 +51,7 @@ def first_measures(
         "missing": max(tap.missing, cut_off) / length,
     }
     decay = _db(_STAGES @ _bands(_split(slope[framing.sound], 16), rate_hz, 16, 250, hiss=_FLOOR)).ravel()
-    vectors = {
+    vectors: dict[str, Callable[[], Array]] = {
         "bursts": lambda: bursts,
         "descriptor": lambda: _db(
             np.r_[_bands(window, rate_hz, 24, 100) + 3e-4, _power(_split(window, 8)) + 1e-3]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -49,8 +49,7 @@ def probed(probe: Probe, features: Mapping[str, Values]) -> Values:
         return pooled
     kept = weighted.clip(0) if probe.pooling == "excess" else weighted
     squares = (kept * kept).sum(0)
-    length: Values = squares.sqrt() if isinstance(squares, Expression) else np.sqrt(squares)
-    return length
+    return cast(Values, squares.sqrt() if isinstance(squares, Expression) else np.sqrt(squares))
 
 
 def listener_for(card: Card, model: Compilable | Scorer) -> Listener:

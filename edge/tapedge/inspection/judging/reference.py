@@ -74,8 +74,8 @@ class Reference(Stored):
 
 def distance(outputs: Mapping[str, Values]) -> Values:
     """The largest of those probes. It is the reference's one score: the logit of `deviant`."""
-    largest, *others = (outputs[name] for name in (SPECTRUM, DULLNESS, LIKENESS) if name in outputs)
-    for other in others:
+    largest = outputs[SPECTRUM]
+    for other in [outputs[name] for name in (DULLNESS, LIKENESS) if name in outputs]:
         largest = (other - largest).clip(0) + largest
     return largest
 
