@@ -23,7 +23,7 @@ from tapedge_training.adapt.start import AdaptOptions
 from tapedge_training.job import TrainOptions
 from tapedge_training.train.command import train_model
 
-DEFAULT, PAPER = AdaptOptions(), AdaptOptions("paper", steps=40)
+DEFAULT, PAPER = AdaptOptions(), AdaptOptions("paper", steps=80)
 
 
 def recordings(sound, cracked, seed, tilt=0.9, labelled=0):
@@ -173,7 +173,7 @@ def test_the_command_takes_an_int8_file_alone_and_a_log(cli, model, tmp_path):
             log.add_tap(entry, Clip(np.float32(each.samples), 48_000, 0))
     data = ("--source", source, "--target", target)
     code, out, err = cli(
-        "adapt", alone, *data, "--out", tmp_path / "m.tflite", "--method", "paper", "--steps", 40
+        "adapt", alone, *data, "--out", tmp_path / "m.tflite", "--method", "paper", "--steps", 5
     )
     assert code == 0, err
     assert "labelled taps of this material" in " ".join(out.split())

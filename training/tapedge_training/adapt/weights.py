@@ -62,6 +62,11 @@ def pseudo_label_weight(step: int, steps: int) -> float:
     return float(np.clip(10 * step / steps - 1, 0, 1))
 
 
+def stretch_weight(step: int, steps: int) -> float:
+    """Full while the classes are matched, then fading out, so that the network learns the target's pitch."""
+    return float(np.clip(2.5 - 4 * step / steps, 0, 1))
+
+
 def sound_share(network: Network, target: Examples, is_sound: Array) -> float:
     """How much of the target is labelled sound or, where it has no label, is called so."""
     said = predict(network, target).argmax(1)
@@ -120,7 +125,9 @@ def transfer_network(
         new = [draw_known(rng, LABELLED_BATCH)] if draw_known else []
         if unlabelled:
             new.append(guessed(step).sampler(balance=True)(rng, BATCH))
-        inputs = [varied(old, SOURCE_OCTAVES, rng), *(varied(batch, TARGET_OCTAVES, rng) for batch in new)]
+        reach = stretch_weight(step, method.steps)
+        inputs = [varied(old, reach * SOURCE_OCTAVES, rng)]
+        inputs += [varied(batch, reach * TARGET_OCTAVES, rng) for batch in new]
         # One pass: batch norm then sees both domains, as its running statistics will at inference.
         features = network.features(on_device(np.concatenate(inputs)))
         labels = on_device(np.concatenate([batch.targets for batch in (old, *new)]))

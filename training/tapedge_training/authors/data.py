@@ -39,7 +39,7 @@ def _read(file: Path) -> Iterator[Recording]:
                 samples = np.empty((len(taps), taps[0]["data"].size if taps else 0), np.float32)
                 for index, tap in enumerate(taps):
                     where = f"{file} {name} tap {index + 1}"
-                    with np.errstate(over="ignore"):  # Loading reports what is not finite.
+                    with np.errstate(over="ignore", invalid="ignore"):  # Loading reports what is not finite.
                         samples[index] = tap["data"].ravel()
                     x, y = tap["xy"]
                     label = CLASSES[range(len(CLASSES)).index(tap["label"])]
