@@ -63,24 +63,24 @@ def test_the_model_as_it_was_passes_nothing_on_the_target(model):
         (DEFAULT, recordings(40, 40, 1)),
         (DEFAULT, recordings(60, 0, 1, labelled=60)),
         (DEFAULT, recordings(40, 40, 1, labelled=2)),
+        (DEFAULT, SOURCE),
         (PAPER, recordings(60, 0, 1, 0.7)),
         (PAPER, recordings(0, 60, 1)),
     ],
 )
 def test_a_target_that_can_show_no_gain_leaves_the_model_as_it_was(model, tmp_path, options, target):
     outcome = adapt_model(model, SOURCE, target, out := tmp_path / "m.tflite", options)
-    assert "Not changed" in str(outcome)
+    assert [name for name, _ in outcome.findings] == ["Not changed", "Wrote"]
     assert verdicts(out, tilt=0) == verdicts(model, tilt=0)
     assert read_card(out).to_json() == read_card(model).to_json()
 
 
-def test_labels_that_teach_no_better_model_leave_it_as_it_was(model, tmp_path):
-    target = recordings(30, 30, 1, tilt=0, labelled=30)
-    # A third of the labels are wrong, which a new model would learn and the given one did not.
-    target[::3] = [replace(x, label="cracked" if x.label == "sound" else "sound") for x in target[::3]]
-    outcome = adapt_model(model, SOURCE, target, out := tmp_path / "m.tflite", DEFAULT)
-    assert dict(outcome.findings)["Not changed"].startswith("on the labelled target taps")
-    assert verdicts(out, tilt=0) == verdicts(model, tilt=0)
+def test_a_model_that_is_right_on_the_target_keeps_its_scores_and_gets_a_new_card(model, tmp_path):
+    target, out = recordings(30, 30, 1, tilt=0.7, labelled=30), tmp_path / "m.tflite"
+    assert dict(adapt_model(model, SOURCE, target, out, DEFAULT).findings)["Chose"] == "the new card"
+    window = np.float32(target[0].samples)
+    assert (load_model(out).logits(window) == load_model(model).logits(window)).all()
+    assert verdicts(out, tilt=0.7)[0]["pass"] >= 20
 
 
 def showing(right, sound_green, defects_green=0.0):
@@ -93,6 +93,7 @@ def showing(right, sound_green, defects_green=0.0):
         (showing(95, 0.8), showing(80, 0.8), True),
         (showing(80, 0.8), showing(80, 0.2), True),
         (showing(80, 0.3), showing(80, 0.9, 0.4), True),
+        (showing(83, 0.3), showing(80, 0.9, 0.08), False),
         (showing(81, 0.82), showing(80, 0.8), False),
         (showing(95, 0.5), showing(80, 0.8), False),
         (showing(70, 0.9), showing(80, 0.2), False),
@@ -100,13 +101,14 @@ def showing(right, sound_green, defects_green=0.0):
     ],
 )
 def test_a_new_model_must_be_no_worse_in_any_way_and_clearly_better_in_one(ours, given, wins):
-    assert ours.beats(given, sound_taps=50, miss_rate=0.05) == wins
+    assert ours.beats(given, np.arange(100) < 50, miss_rate=0.05) == wins
 
 
 @pytest.mark.parametrize(("sound", "cracked"), [(40, 40), (90, 10)])
 def test_the_papers_method_earns_a_match_without_labels(model, tmp_path, sound, cracked):
     assert verdicts(model, tilt=0.7)[0].keys() <= {"unsure", "retap"}
-    adapt_model(model, SOURCE, recordings(sound, cracked, 1, 0.7), out := tmp_path / "m.tflite", PAPER)
+    target, out = recordings(sound, cracked, 1, 0.7), tmp_path / "m.tflite"
+    adapt_model(model, SOURCE, target, out, AdaptOptions("paper"))
     of_sound, of_cracked = verdicts(out, tilt=0.7)
     assert of_sound["match"] >= 20
     assert of_sound["pass"] == of_cracked["pass"] == of_cracked["match"] == 0
@@ -124,14 +126,18 @@ def test_labels_of_the_target_earn_a_pass_at_the_miss_rate_asked_for(model, tmp_
     assert card.measured.validation.startswith("of the target")
 
 
-@pytest.mark.parametrize(("suffix", "runtime"), [(".tflite", "litert"), (".onnx", "onnxruntime")])
-def test_a_stock_runtime_gives_the_adapted_scores(model, tmp_path, suffix, runtime):
-    out = tmp_path / f"m{suffix}"
-    card = adapt_model(model, SOURCE, recordings(20, 20, 1, labelled=20), out, DEFAULT).card
+def test_a_new_model_replaces_a_wrong_one_and_a_stock_runtime_gives_its_scores(model, tmp_path):
+    swapped = {
+        "sound": "cracked",
+        "cracked": "sound",
+    }  # In this material it is the sound parts that ring lower.
+    target = [replace(each, label=swapped[each.label]) for each in recordings(30, 30, 1, labelled=30)]
+    outcome = adapt_model(model, SOURCE, target, out := tmp_path / "m.tflite", DEFAULT)
+    card = outcome.card
     windows = scale_windows(np.float32([x.samples for x in recordings(5, 5, 9)]), card.scaling, card.level)
-    ours, stock = (np.array(list(map(load_model(out, x).logits, windows))) for x in ("native", runtime))
-    assert "adapted" in card.origin
-    assert stock.argmax(1).tolist() == [0] * 5 + [1] * 5
+    ours, stock = (np.array(list(map(load_model(out, x).logits, windows))) for x in ("native", "litert"))
+    assert dict(outcome.findings)["Chose"] == "the new model"
+    assert stock.argmax(1).tolist() == [1] * 5 + [0] * 5
     np.testing.assert_allclose(ours, stock, atol=0.05)
 
 

@@ -96,7 +96,7 @@ def main(
                 outcome = adapt_model(old, task.source, target, new, how)
                 found[name].append(shares_of(new, unseen))
             before, after = (np.round(found[each][-1], 3) for each in ("not adapted", name))
-            print(f"{task.name}, {name}: {before} to {after}.", *outcome.findings[0], file=sys.stderr)
+            print(f"{task.name}, {name}: {before} to {after}.", *outcome.findings[-2], file=sys.stderr)
     print("| Mean of the targets | Accuracy | Defects red | Defects green | Sound red | Sound green |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, rows in found.items():

@@ -10,9 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.engine.model import load_model
+from tapedge.files import write_output
 from tapedge.graph.card import Card
+from tapedge.graph.card_file import with_card
 from tapedge.inspection.judging.judge import load_judge
-from tapedge.inspection.judging.verdict import GREEN
+from tapedge.inspection.judging.verdict import GREEN, logits_of
+from tapedge.taps.tap import scale_windows
 from tapedge.taps.tapset import TapSet, targets_of
 from tapedge_calibration.card import fit_card
 from tapedge_calibration.folds import FOLDS, Folds, split
@@ -26,6 +30,9 @@ from tapedge_training.job import Outcome
 
 SOURCE_TAPS = 600
 """More would drown the target's few labels."""
+CLEARLY = 2
+"""In standard errors."""
+GIVEN, NEW_CARD, NEW_MODEL = "given model", "new card", "new model"
 UNTESTED = "labelled taps of this material"
 FEW_LABELS = (
     f"it takes labels on {MIN_SPOTS} sound and {MIN_SPOTS} defective spots of the target to show that "
@@ -45,46 +52,67 @@ class Showing:
         greens = f"green for {self.sound_green:.0%} of sound taps and {self.defects_green:.0%} of defects"
         return f"{self.right.mean():.0%} right, {greens}"
 
-    def beats(self, given: "Showing", sound_taps: int, miss_rate: float) -> bool:
-        """No worse in accuracy or in lights, and better in one of them by more than a standard error.
+    @staticmethod
+    def of(card: Card, scores: Array, truth: Array) -> "Showing":
+        """From the held-out scores that `card` was fitted to."""
+        assert card.measured
+        greens = card.measured.sound_pass_rate or 0, card.measured.false_pass_rate or 0
+        return Showing(logits_of(card, scores).argmax(1) == truth, *greens)
 
-        Green that lets more than the miss rate of defects through counts for nothing.
+    def beats(self, other: "Showing", sound: Array, miss_rate: float) -> bool:
+        """No worse in accuracy or in lights, and clearly better in one of them. sound: (taps,) the truth.
+
+        It may give less green than a model that clearly lets more than the miss rate of defects through.
         """
-        wins, losses = (self.right & ~given.right).sum(), (given.right & ~self.right).sum()
-        ours, theirs = (
-            sound_taps * each.sound_green * (each.defects_green <= miss_rate) for each in (self, given)
-        )
-        if wins < losses or ours < theirs or self.defects_green > max(given.defects_green, miss_rate):
+        wins, losses = (self.right & ~other.right).sum(), (other.right & ~self.right).sum()
+        if wins < losses or self.defects_green > max(other.defects_green, miss_rate):
             return False
-        safer = given.defects_green > miss_rate >= self.defects_green
-        return bool(
-            safer or wins - losses > np.sqrt(wins + losses) or ours - theirs > np.sqrt(sound_taps) / 2
-        )
+        excess = other.defects_green - miss_rate
+        if excess > CLEARLY * np.sqrt(miss_rate / (~sound).sum()) and self.defects_green <= miss_rate:
+            return True
+        greener = (self.sound_green - other.sound_green) * sound.sum()
+        clear = wins - losses > CLEARLY * np.sqrt(wins + losses) or greener > CLEARLY * np.sqrt(abs(greener))
+        return bool(greener >= 0 and clear)
 
 
 def adapt_head(start: Start, out: Path, seed: int) -> Outcome:
-    draft, labelled, backbone = start.draft, start.target.labelled(), load_base(start.model, out).backbone
-    if spots_a_side(draft, labelled) < MIN_SPOTS:
+    """The given model, its scores with a new card, and a new model: each must beat the best before it."""
+    labelled, backbone = start.target.labelled(), load_base(start.model, out).backbone
+    if spots_a_side(start.draft, labelled) < MIN_SPOTS:
         return start.unchanged(out, FEW_LABELS) if start.given else _fit_to_source(start, backbone, out, seed)
 
-    parts = split(labelled, FOLDS, seed)
+    parts, truth = split(labelled, FOLDS, seed), labelled.targets(start.draft.classes)
+    draft, words = start.draft.changed(simulated=False, notes=parts.notes), f"of the target, {parts.words}"
     model, taps = fit_head(start, labelled, parts.folds, backbone, seed)
     scores = model.fit.scores[: len(taps)]
-    draft = model.draft(draft).changed(origin=f"{draft.origin}: {model}", simulated=False, notes=parts.notes)
-    card = fit_card(draft, scores, taps, f"of the target, {parts.words}")
-    findings = []
-    if start.given:
-        truth, measured = labelled.targets(card.classes), card.measured
-        assert measured
-        ours = Showing(
-            scores.argmax(1) == truth, measured.sound_pass_rate or 0, measured.false_pass_rate or 0
-        )
-        theirs = _showing_of(start.model, labelled)
-        compared = f"on the labelled target taps the given model was {theirs}; the new one, held out, {ours}"
-        if not ours.beats(theirs, card.is_sound[truth].sum(), card.miss_rate):
-            return start.unchanged(out, f"{compared}. More labelled spots may change that")
-        findings = [("Compared", compared)]
-    return Outcome(write_tap_model(model, card, out), [*findings, ("Wrote", str(out))])
+    card = fit_card(model.draft(draft).changed(origin=f"{draft.origin}: {model}"), scores, taps, words)
+    if not start.given:
+        return Outcome(write_tap_model(model, card, out), [("Wrote", str(out))])
+
+    content, given = start.given_file(out)
+    run = load_model(start.model).logits
+    old_scores = np.array(
+        [run(window) for window in scale_windows(labelled.windows, given.scaling, given.level)]
+    )
+    draft = draft.changed(outputs=given.outputs, recipe=given.recipe, origin=f"{draft.origin}: {NEW_CARD}")
+    new_card = fit_card(draft, old_scores, labelled, words)
+    showings = {
+        GIVEN: _showing_of(start.model, labelled),
+        NEW_CARD: Showing.of(new_card, old_scores, truth),
+        NEW_MODEL: Showing.of(card, scores, truth),
+    }
+    best = GIVEN
+    for name in (NEW_CARD, NEW_MODEL):
+        best = name if showings[name].beats(showings[best], draft.is_sound[truth], draft.miss_rate) else best
+    findings = [(name.capitalize(), str(showing)) for name, showing in showings.items()]
+    if best == GIVEN:
+        kept = start.unchanged(out, "neither is clearly better on the labelled target taps. Label more spots")
+        return Outcome(kept.card, findings + kept.findings)
+    if best == NEW_CARD:
+        write_output(out, with_card(content, card := new_card))
+    else:
+        card = write_tap_model(model, card, out)
+    return Outcome(card, [*findings, ("Chose", f"the {best}"), ("Wrote", str(out))])
 
 
 def spots_a_side(draft: Card, labelled: TapSet) -> int:

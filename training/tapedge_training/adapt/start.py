@@ -1,6 +1,6 @@
 """What `adapt` starts from: the given model, the labelled taps that it knows, and those of a new material."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,10 +15,12 @@ from tapedge.graph.kelm_file import is_closed_form
 from tapedge.graph.modelfile import format_of, naming, read_model_bytes
 from tapedge.graph.read import read_graph
 from tapedge.inspection.judging.judge import draft_for
+from tapedge.taps.copies import found_in
 from tapedge.taps.dataset import Data, choose_framing, load_taps, recordings_of
 from tapedge.taps.equipment import equipment_of
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.tapset import TapSet
+from tapedge.terminal import say
 from tapedge_calibration.folds import require_enough
 from tapedge_calibration.promise import with_miss_rate
 from tapedge_export.kelm import export_kelm
@@ -57,17 +59,22 @@ class Start:
     source_data: Data
     target_data: Data
 
+    def given_file(self, out: Path) -> tuple[bytes, Card]:
+        """The given model and its card, in the format of `out`."""
+        content = read_model_bytes(self.model)
+        if is_closed_form(content):
+            with TemporaryDirectory() as folder:
+                export_kelm(self.model, copy := Path(folder, out.name))
+                content, card = copy.read_bytes(), read_card(copy)
+        else:
+            same_format = out.suffix.lower() == f".{format_of(content)}"
+            content, card = content if same_format else writer_for(out)(read_graph(content)), self.given
+        assert card
+        return content, card
+
     def unchanged(self, out: Path, why: str) -> Outcome:
         """Writes the given model as it is, but for the format and the miss rate that were asked for."""
-        assert self.given
-        with TemporaryDirectory() as folder:
-            model, content = self.model, read_model_bytes(self.model)
-            if is_closed_form(content):
-                export_kelm(self.model, model := Path(folder, out.name))
-                content = model.read_bytes()
-            elif out.suffix.lower() != f".{format_of(content)}":
-                content = writer_for(out)(read_graph(content))
-            card = read_card(model) or self.given
+        content, card = self.given_file(out)
         if self.draft.miss_rate != card.miss_rate:
             with naming(self.model):
                 card = with_miss_rate(card, self.draft.miss_rate)
@@ -94,6 +101,10 @@ def load_start(model: Path, name: str, source: Data, target: Data, options: Adap
     classes = same.classes if same else known.classes
     sound = passing_classes(classes, options.sound or (same.sound if same else None))
     taps = load_taps(new, framing)
+    if (shared := found_in(taps.windows, known.windows) & (taps.labels != "")).any():
+        where = taps.sources[shared][0]
+        say(f"{shared.sum():,} target taps, as in {where}, are in the source too; their labels are not used.")
+        taps = replace(taps, labels=np.where(shared, "", taps.labels))
     labelled = (taps.targets(classes) >= 0).sum()
     if len(taps) < LEAST_TAPS:
         raise DataError(f"Adapting takes {LEAST_TAPS} target taps or more, but found {len(taps)}.")
