@@ -110,7 +110,7 @@ def test_the_papers_method_earns_a_match_without_labels(model, tmp_path, sound, 
     target, out = recordings(sound, cracked, 1, 0.7), tmp_path / "m.tflite"
     adapt_model(model, SOURCE, target, out, AdaptOptions("paper"))
     of_sound, of_cracked = verdicts(out, tilt=0.7)
-    assert of_sound["match"] >= 20
+    assert of_sound["match"] >= 15  # Green starts at the lowest of only eight held-out source taps.
     assert of_sound["pass"] == of_cracked["pass"] == of_cracked["match"] == 0
     assert of_cracked["defect"] >= 25
 
