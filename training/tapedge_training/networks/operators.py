@@ -160,7 +160,7 @@ def _axes(window: Window) -> tuple[Window, Window]:
 
 
 def _as_image(x: Tensor, window: Window) -> Tensor:
-    return x[:, :, 0].unflatten(2, (-1, window.columns)) if window.down else x
+    return torch.unflatten(x[:, :, 0], 2, (-1, window.columns)) if window.down else x
 
 
 def _as_row(image: Tensor) -> Tensor:

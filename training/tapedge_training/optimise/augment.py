@@ -62,9 +62,8 @@ def stretch(windows: Floats, octaves: float, rng: np.random.Generator) -> Floats
     """Each of (taps, samples) windows played faster or slower, by up to `octaves`, at its old length."""
     count, length = windows.shape
     stretched = np.zeros_like(windows)
-    for row, spectrum, ratio in zip(
-        stretched, fft.rfft(windows), 2 ** rng.uniform(-octaves, octaves, count), strict=True
-    ):
+    ratios = np.exp2(rng.uniform(-octaves, octaves, count))
+    for row, spectrum, ratio in zip(stretched, fft.rfft(windows), ratios, strict=True):
         samples = fft.irfft(spectrum, fft.next_fast_len(round(length * ratio)))
         row[: len(samples)] = samples[:length] * (len(samples) / length)
     return stretched
