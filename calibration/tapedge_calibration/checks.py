@@ -50,9 +50,13 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
     usual = sound if sound.any() else ~sound
     outputs = {name: values[0] for name, values in heard.items() if len(values) == 1}
     probes = {"bursts": usual_for(partial(ceiling, "bursts"), heard["bursts"], usual, folds)}
-    strike = [check for check in STRIKE if check.output != "second hit"]
+    # What may be the part's own sound is unsure: a retap would ask for that spot again and again.
     checks = [
-        *strike,
+        *(
+            x.changed(effect="unsure") if x.output == "level" else x
+            for x in STRIKE
+            if x.output != "second hit"
+        ),
         Check(output="boom", high=0, effect="unsure", reason="it booms or rumbles more than sound taps do"),
     ]
     if card.kind != "reference":  # Its score is such a distance already.
@@ -60,7 +64,7 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
         for check, members in _distances(card, truth, card.sound):
             probes[check.output] = usual_for(fit, heard["shape"], members, folds)
             checks.append(check)
-    checks.append(Check(output="bursts", high=0, reason="a second hit or another sound inside the window"))
+    checks.append(Check(output="bursts", high=0, effect="unsure", reason="a second hit, or an odd decay"))
     for name, veto in fit_vetoes(taps, heard["evidence"], sound, folds).items() if sound.any() else ():
         probes[VETO + name] = veto
         checks.append(Check(output=VETO + name, high=0, effect="unsure", reason=f"it could be {name}"))
@@ -74,10 +78,8 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
     lenient = [weak, *STRIKE[1:], *(check for check in checks if check.output == UNFAMILIAR)]
     for_red = [_widest(check, for_green, lenient) for check in bounded(lenient, np.ones_like(sound))]
     every = [*for_red, *(check.changed(green_only=True) for check in for_green)]
-    # A fault of the strike explains an odd sound, so it is named first. Odd bursts may be the part's own.
-    return _checked(
-        card, probes, sorted(every, key=lambda x: x.effect != "retap" or x.output == "bursts"), outputs
-    )
+    # A fault of the strike explains an odd sound, so it is named first.
+    return _checked(card, probes, sorted(every, key=lambda x: x.effect != "retap"), outputs)
 
 
 def image_checks(card: Card, descriptors: Array, truth: Array, folds: Array) -> Checked:

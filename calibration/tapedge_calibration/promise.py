@@ -21,7 +21,7 @@ ATYPICAL = 0.03
 """The share of sound examples that score too low for green, however far away the defects lie. This floor is
 what protects against the next, milder flaw."""
 ATYPICAL_FOR_ONE = 0.55
-"""The same for a single flaw. It cannot be held out, so the model may have learnt that flaw and no other."""
+"""The same where no class has a second flaw. None was then held out, and the model may know no other."""
 FALSE_CALLS = 0.05
 """The most that turn red."""
 LEAST_SPECIMENS = 3
@@ -109,7 +109,7 @@ def _green(card: Card, held: HeldOut, miss_rate: float, rows: Array | slice = sl
     if card.kind == "reference":
         floor = REFERENCE_GREEN
     else:
-        atypical = ATYPICAL if count > 1 else ATYPICAL_FOR_ONE
+        atypical = ATYPICAL if count > len(held.classes) else ATYPICAL_FOR_ONE
         floor = max(_lowest(scores[flaws == 0], atypical), 0.0) if (flaws == 0).any() else 0.0
     worth = max(count if held.specimens else count * _independence(held), 1)
     allowed = max(((worth + 1) * miss_rate - 1) / worth, FORGIVEN * miss_rate)

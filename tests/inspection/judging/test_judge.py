@@ -41,7 +41,7 @@ def test_good_taps_pass(card):
         (Tap(np.where(INDEX == 9, np.nan, GOOD)), "retap", "not finite"),
         (Tap(np.where(INDEX == 9, np.inf, GOOD)), "retap", "not finite"),
         (Tap(GOOD / 10), "retap", "too quiet"),
-        (Tap(GOOD * 2), "retap", "too loud"),
+        (Tap(GOOD * 2), "unsure", "too loud"),
         (Tap(GOOD.clip(-0.12, 0.12)), "retap", "clipped"),
         (Tap(GOOD, lost=True), "retap", "lost samples"),
         (Tap(GOOD * (INDEX // 30 != 20)), "retap", "lost samples"),
