@@ -19,13 +19,13 @@ from tapedge.taps.dataset import choose_framing, load_taps, recordings_of
 from tapedge.taps.tapset import sound_classes
 from tapedge_bench.learning.classical import CLASSIFIERS
 from tapedge_bench.timing import Work, back_to_back, medians
+from tapedge_calibration.folds import split
 from tapedge_calibration.quantise import quantise
 from tapedge_training.networks.architectures import ARCHITECTURES
 from tapedge_training.networks.to_graph import to_graph
 from tapedge_training.optimise.progress import showing
 from tapedge_training.optimise.recipes import choose_recipe
 from tapedge_training.optimise.trainer import Examples, Run, predict, train_network
-from tapedge_training.validation import plan_validation
 
 FOLDS = 3
 TIMED_S = 2.0
@@ -42,7 +42,7 @@ def main(
     recordings = [each for path in data for each in recordings_of(path) if each.label]
     taps = load_taps(recordings, choose_framing(recordings))
     taps.require_classes()
-    classes, validation = taps.classes, plan_validation(taps, FOLDS, seed)
+    classes, validation = taps.classes, split(taps, FOLDS, seed)
     examples, chosen = (
         Examples.of(taps.windows, taps.targets(classes)),
         choose_recipe(recipe, len(taps), steps),
