@@ -69,7 +69,7 @@ def soak(sink: NullSink, model: Path, log_path: Path, count: int) -> dict[str, b
     print(f"Verdicts: {dict(Counter(each['verdict'] for each in printed))}; faults: {dict(faults) or 'none'}")
     print(f"Peak resident memory: {peaks_mb[-1]:.1f} MB, {growth_mb:+.1f} MB after the first fifth")
     return {
-        "p99 of 2 ms": latency_ms["p99"] <= 2,
+        "p99 of 1 ms": latency_ms["p99"] <= 1,
         "10 taps a second": rate_hz >= 9.95,
         "none lost": strikes == len(heard) == len(printed) and not faults,
         "120 MB": peaks_mb[-1] <= 120,

@@ -65,7 +65,7 @@ def replay(
 def _own_copy(contestant: Contestant, model: Path) -> str:
     """Each version has a bundled model of its own."""
     contestant.folder.mkdir()
-    command = [contestant.python, "-c", COPY_MODEL, model, contestant.folder]
+    command = [str(contestant.python), "-c", COPY_MODEL, str(model), str(contestant.folder)]
     return subprocess.check_output(command, env=contestant.environment, text=True).strip()
 
 

@@ -96,7 +96,7 @@ def contestants_in(folder: Path, baseline: Path | None) -> list[Contestant]:
 
 
 def _lengthened(tap: Recording, panel: DemoPanel) -> Recording:
-    assert tap.samples is not None
+    assert isinstance(tap.samples, np.ndarray)
     return replace(tap, samples=np.append(tap.samples, panel.ambient(STRIKE_SAMPLES)))
 
 
