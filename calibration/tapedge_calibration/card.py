@@ -7,12 +7,12 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.errors import DataError
 from tapedge.graph.card import Card, HeldOut, Measured, Thresholds
-from tapedge.inspection.judging.verdict import Rule, logits_of
+from tapedge.inspection.judging.verdict import Rule, Verdict, logits_of
 from tapedge.taps.tapset import TapSet, targets_of
 from tapedge_calibration.checks import image_checks, tap_checks
 from tapedge_calibration.flaws import flaws_of
 from tapedge_calibration.folds import Labelled, balanced_error, split
-from tapedge_calibration.promise import REFERENCE_GREEN, with_miss_rate
+from tapedge_calibration.promise import LEAST_SPECIMENS, REFERENCE_GREEN, with_miss_rate
 
 LOWEST_SCORE = -1e6
 """Stands for the score of a model with no sound class, which is minus infinity."""
@@ -76,6 +76,9 @@ def fit_card(
     ]
     tops = targets_of([each.label or "" for each in judgements], card.classes)
     is_defect = held & ~card.is_sound[truth]
+    clean = np.array([not each.failed for each in judgements])
+    # A retap does not find a defect: the spot is struck again, and that tap may get through.
+    retapped = np.array([each.verdict == Verdict.RETAP for each in judgements])
     held_out = HeldOut(
         scores=np.array([LOWEST_SCORE if x.score is None else x.score for x in judgements], np.float32),
         flaws=_compact(flaws_of(examples, is_defect)[held]),
@@ -83,11 +86,11 @@ def fit_card(
             np.unique(np.char.add(examples.spots, truth.astype(str))[held], return_inverse=True)[1]
         ),
         folds=_compact(folds[held]),
-        may_pass=card.is_sound[tops] & [not each.failed for each in judgements],
+        may_pass=card.is_sound[tops] & (clean | (retapped & is_defect[held])),
         may_fail=~card.is_sound[tops] & [not each.failed or each.failed.green_only for each in judgements],
         classes=tuple(card.classes[number] for number in np.unique(truth[is_defect])),
         specimens=_specimens(examples, is_defect),
-        doubt=doubt,
+        doubt=doubt or _lone_class(examples, is_defect),
     )
     measured = Measured(
         validation=validation,
@@ -100,8 +103,20 @@ def fit_card(
 
 
 def _specimens(examples: Labelled, is_defect: Array) -> int | None:
-    """How many the flaws lie on. Flaws that name none, beside examples that do, count as one more."""
-    return len(set(examples.specimens[is_defect].tolist())) if (examples.specimens != "").any() else None
+    """How many named ones the flaws lie on; None where the data names none."""
+    return (
+        len(set(examples.specimens[is_defect].tolist()) - {""}) if (examples.specimens != "").any() else None
+    )
+
+
+def _lone_class(examples: Labelled, is_defect: Array) -> str:
+    """What is lacking where there are enough specimens, but a class has one, which cannot be held out."""
+    if (_specimens(examples, is_defect) or 0) < LEAST_SPECIMENS:
+        return ""
+    for label in np.unique(examples.labels[is_defect]).tolist():
+        if len(set(examples.specimens[examples.labels == label].tolist()) - {""}) < 2:
+            return f"a second specimen of {label}"
+    return ""
 
 
 def _compact(numbers: Array) -> Array:

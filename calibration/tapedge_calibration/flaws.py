@@ -9,12 +9,12 @@ from tapedge_calibration.folds import Labelled
 def flaws_of(examples: Labelled, is_defect: Array) -> Array:
     """(n,) each defect's flaw, numbered from 1; 0 for the other examples.
 
-    A flaw is one label on one specimen, or one recording where no specimen is named. Named spots split it
+    A flaw is one label on one specimen, or one recording where none is named at all. Named spots split it
     further. Positions overrule both: there a flaw ends only where taps of another label lie between.
     """
     labels = np.unique(examples.labels, return_inverse=True)[1]
     names, specimens = np.unique(examples.specimens, return_inverse=True)
-    places = np.where(names[specimens] == "", examples.spots, examples.named_spots)
+    places = examples.named_spots if (names != "").any() else examples.spots
     parts = np.unique(places, return_inverse=True)[1]
     placed = np.isfinite(examples.positions).all(1)
     order = np.flatnonzero(placed)[specimens[placed].argsort(kind="stable")]

@@ -31,6 +31,8 @@ REFERENCE_GREEN, REFERENCE_RED = -1.0, -1.25
 MOST_TAPS_A_SPOT = 5
 """Spots with more taps use the threshold for this many."""
 TABLE = (0.01, 0.02, 0.05, 0.1, 0.2)
+CHANCE = 3.0
+"""A correlation under this many standard errors is taken for none."""
 CONFIDENCE = 0.95
 ROUNDING = 1e-4
 """Of a score. It keeps ties, which int8 makes many of, on their side of a threshold."""
@@ -79,10 +81,10 @@ def _promise(card: Card, held: HeldOut, miss_rate: float) -> Promise:
     from scipy.special import betaincinv
 
     table = {rate: operating_point(card, held, rate) for rate in sorted({*TABLE, miss_rate})}
-    flaws, detection = _count(held), 1 - table[miss_rate].defects_green
+    flaws, detection = _worth(held), 1 - table[miss_rate].defects_green
     found = flaws * detection  # Clopper and Pearson's bound, with each flaw counted as found in part.
     return Promise(
-        flaws=flaws,
+        flaws=_count(held),
         specimens=held.specimens,
         classes=held.classes,
         detection=detection,
@@ -93,10 +95,12 @@ def _promise(card: Card, held: HeldOut, miss_rate: float) -> Promise:
 
 
 def _lacking(held: HeldOut, miss_rate: float) -> str:
-    flaws = flaws_needed(miss_rate) - _count(held)
+    worth = int(_worth(held)) if _count(held) else 0
+    flaws = flaws_needed(miss_rate) - worth
+    alike = f" (neighbouring recordings score alike, so these count as {worth})" * (worth < _count(held))
     specimens = 0 if held.specimens is None else LEAST_SPECIMENS - held.specimens
     wants = [
-        counted(flaws, "more flaw") * (flaws > 0),
+        (counted(flaws, "more flaw") + alike) * (flaws > 0),
         f"flaws on {counted(specimens, 'more specimen')}" * (specimens > 0),
         held.doubt,
     ]
@@ -111,7 +115,7 @@ def _green(card: Card, held: HeldOut, miss_rate: float, rows: Array | slice = sl
     else:
         atypical = ATYPICAL if count > len(held.classes) else ATYPICAL_FOR_ONE
         floor = max(_lowest(scores[flaws == 0], atypical), 0.0) if (flaws == 0).any() else 0.0
-    worth = max(count if held.specimens else count * _independence(held), 1)
+    worth = _worth(held)
     allowed = max(((worth + 1) * miss_rate - 1) / worth, FORGIVEN * miss_rate)
     order = np.argsort(-scores)
     too_many = np.cumsum((_weights(flaws) * held.may_pass[rows])[order]) > allowed + 1e-12
@@ -121,8 +125,8 @@ def _green(card: Card, held: HeldOut, miss_rate: float, rows: Array | slice = sl
     return max(floor, float(scores[order[too_many.argmax()]]) + ROUNDING + allowance)
 
 
-def _independence(held: HeldOut) -> float:
-    """What a flaw is worth where no specimens are named, from 0 to 1.
+def _worth(held: HeldOut) -> float:
+    """How many independent flaws the held-out ones are worth. It is their count where specimens are named.
 
     Neighbouring recordings that score alike are probably of one flaw. This is the effective sample size of
     the flaws' mean scores, from their autocorrelation up to the first lag where it is not positive.
@@ -130,11 +134,13 @@ def _independence(held: HeldOut) -> float:
     defects = held.flaws > 0
     numbers = np.unique(held.flaws[defects], return_inverse=True)[1]
     means = np.bincount(numbers, held.scores[defects]) / np.bincount(numbers)
-    if len(means) < 2:
-        return 1.0
+    if held.specimens is not None or len(means) < 2:
+        return max(len(means), 1)
     sums = np.fft.irfft(np.abs(np.fft.rfft(means - means.mean(), 2 * len(means))) ** 2)
     correlations = sums[1 : len(means)] / (sums[0] + ROUNDING)
-    return float(1 / (1 + 2 * correlations[: np.argmax(correlations <= 0)].sum()))
+    if correlations[0] < CHANCE / math.sqrt(len(means)):
+        return len(means)
+    return max(float(len(means) / (1 + 2 * correlations[: np.argmax(correlations <= 0)].sum())), 1)
 
 
 def _red(card: Card, held: HeldOut, rows: Array | slice = slice(None)) -> float:

@@ -22,8 +22,8 @@ from tapedge_calibration.vetoes import TWO_HITS, fit_vetoes
 LEAST_SPOTS = 3
 LEAST_TAPS = 9
 LEAST_DEFECT_TAPS = 5
-MOST_TAPS = 600
-"""Of the good taps, no more are used or kept."""
+MOST_TAPS, MOST_SAMPLES = 600, 8_000_000
+"""Of the good taps, no more are used or kept, so that the file stays within its limit."""
 TOLERANCE_DB = 2.0
 """Is added to each band's spread, which a few good spots understate."""
 REACH = {SPECTRUM: 2.5, DULLNESS: 0.5}
@@ -48,7 +48,8 @@ def fit_reference(
     """Taps on known `defects` test it: they train its vetoes, and may raise its threshold."""
     path_of(name)
     _require_enough(sound)
-    sound = sound[np.sort(np.random.default_rng(0).permutation(len(sound))[:MOST_TAPS])]
+    most = min(MOST_TAPS, MOST_SAMPLES // sound.framing.length)
+    sound = sound[np.sort(np.random.default_rng(0).permutation(len(sound))[:most])]
     strays = _strays(heard_in(sound)["decay"])
     notes = [f"Left out a tap of {source}, which is unlike the rest." for source in sound.sources[strays]]
     _require_enough(sound := sound[~strays], " ".join(notes))
@@ -125,11 +126,11 @@ def _limit(name: str, distances: Array, groups: Array) -> float:
 
 
 def _strays(levels: Array) -> Array:
-    """(n,) from (features, n). The second nearest neighbour counts, so two strays do not hide each other."""
+    """(n,) from (features, n). The second neighbour finds a lone stray, and a further one a bad spot."""
     squares = np.square(levels, dtype=np.float64).sum(0)
     apart = np.sqrt((squares[:, None] + squares - 2 * levels.T.astype(float) @ levels).clip(0) / len(levels))
-    second = np.sort(apart, 1)[:, 2]
-    return np.asarray(second > STRAY * max(np.median(second), TOLERANCE_DB / 2))
+    neighbours = np.sort(apart, 1)[:, [2, len(apart) // 4]]
+    return np.asarray((neighbours > STRAY * np.median(neighbours, 0).clip(TOLERANCE_DB / 2)).any(1))
 
 
 def _covering(card: Card, defects: TapSet) -> Card:

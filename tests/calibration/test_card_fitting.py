@@ -75,6 +75,22 @@ def test_neighbouring_recordings_that_score_alike_count_for_less():
     cards = [with_miss_rate(holding(each, flaws), 0.05) for each in (scores, rng.permutation(scores))]
     shares = [np.mean(scores >= card.thresholds.green[0]) for card in cards]
     assert shares == pytest.approx([0.01, 0.046], abs=0.005)
+    assert [card.thresholds.proven for card in cards] == [False, True] and "alike" in cards[0].promise.lacking
+
+
+@pytest.mark.parametrize(
+    ("labels", "specimens", "lacking"),
+    [
+        (["crack"] * 30, [name if row == 0 else "" for name in "ABC" for row in range(10)], "20 more flaws"),
+        (["crack"] * 29 + ["void"] * 4, [*map(str, range(29)), *"VVVV"], "a second specimen of void"),
+    ],
+)
+def test_flaws_that_were_not_held_out_by_specimen_earn_no_pass(labels, specimens, lacking):
+    labels, specimens = np.array(["sound"] * 30 + labels), np.array([*map(str, range(30)), *specimens])
+    rng, draft = np.random.default_rng(0), DRAFT.changed(classes=("sound", "crack", "void"))
+    scores = 9.0 * (labels[:, None] == draft.classes) + rng.normal(size=(len(labels), 3))
+    examples = Described(labels, specimens, np.arange(len(labels)).astype(str), rng.normal(size=scores.shape))
+    assert fit_card(draft, scores, examples, "made up").promise.lacking == lacking
 
 
 def test_several_taps_get_a_threshold_of_their_own():

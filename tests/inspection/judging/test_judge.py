@@ -68,6 +68,15 @@ def test_a_defect_may_be_quieter_than_sound_taps_but_a_weak_strike_is_not_red(ca
     assert credulous(card).judge(Tap(GOOD / 2)).reason == "too quiet"
 
 
+def test_a_defect_that_must_be_struck_again_does_not_count_as_found():
+    taps = knocks(40, ["sound"])
+    labels, noise = np.repeat(["sound", "cracked"], 20), np.repeat([np.nan, 0.005], 20)
+    draft, scores = Card(classes=("sound", "cracked"), sound=("sound",)), np.tile([9.0, 0], (40, 1))
+    card = fit_card(draft, scores, replace(taps, labels=labels, noise=noise), "made up")
+    assert credulous(card).judge(Tap(GOOD, noise=0.005)).verdict == "retap"
+    assert credulous(card).judge(Tap(GOOD)).verdict == "unsure"
+
+
 def test_a_fault_of_the_rig_is_a_retap(card):
     judgement = credulous(card).judge(Tap(GOOD), "the pulse was short")
     assert (judgement.verdict, judgement.reason) == ("retap", "the pulse was short")

@@ -76,6 +76,11 @@ def test_a_stray_sound_is_dropped_and_named():
     assert verdicts(reference, CRACKED) == ["defect"] * 10
 
 
+def test_a_whole_spot_that_is_not_good_is_dropped_and_named():
+    reference = fit_reference("odd", replace(GOOD, wide=np.concatenate([GOOD.wide[:15], CRACKED.wide[:5]])))
+    assert len(reference.windows) == 15 and verdicts(reference, CRACKED[5:]) == ["defect"] * 5
+
+
 def test_named_specimens_are_left_out_whole():
     taps = knocks(40, ["sound"])
     gains = np.repeat([1, 1.3, 0.75, 1.6], 10)[:, None].astype(np.float32)

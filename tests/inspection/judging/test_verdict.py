@@ -92,6 +92,7 @@ def test_a_check_of_something_that_is_not_measured_is_refused():
         ([(9, {}), (9, {}), (-2, {})], "unsure"),
         ([(9, {}), (9, {}), (-9, {"level": -40})], "pass"),
         ([(9, {}), (9, {}), (9, ODD)], "pass"),
+        ([(0.5, {}), (0.5, {}), (12, ODD)], "unsure"),
         ([(9, {}), (9, ODD)], "unsure"),
         ([(-9, {}), (4, {})], "defect"),
         ([(-2, {}), (-2, {}), (4, {})], "unsure"),

@@ -142,13 +142,15 @@ class Rule:
     def decide_spot(self, judgements: Sequence[Judgement]) -> Judgement:
         """One verdict from several taps of a spot, by their mean score. Retaps do not count.
 
-        A check counts if half of the taps fail one, and a red tap withholds green.
+        A tap that failed a check can only lower the mean. The check itself counts if half of the taps fail
+        one, and a red tap withholds green.
         """
         taps = [each for each in judgements if each.verdict != Verdict.RETAP]
         if len(taps) < 2:
             return (taps or judgements or [MISSED])[-1]
         scores = [each.score for each in taps if each.score is not None]
-        score = fmean(scores) if scores else -math.inf
+        clean = [each.score for each in taps if each.score is not None and not each.failed]
+        score = min(fmean(scores), fmean(clean or scores)) if scores else -math.inf
         failures = sorted((each.failed for each in taps if each.failed), key=lambda check: check.green_only)
         failed = failures[(len(taps) - 1) // 2] if 2 * len(failures) >= len(taps) else None
         typical = self._typical(taps, score)
