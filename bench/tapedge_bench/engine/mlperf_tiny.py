@@ -17,8 +17,7 @@ import typer
 from tapedge.graph import form
 from tapedge.graph.builder import Expression, build
 from tapedge.graph.form import Graph, Window
-from tapedge_calibration.quantise import quantise
-from tapedge_export.network import writer_for
+from tapedge_bench.engine.entrants import write_entrants
 
 
 @dataclass(frozen=True)
@@ -91,10 +90,7 @@ def main(folder: Path, only: Annotated[str | None, typer.Option(help="One networ
     for name in [only] if only else NETWORKS:
         graph = NETWORKS[name]()
         inputs = np.random.default_rng(0).normal(0, 0.1, (16, graph.input.size)).astype(np.float32)
-        for kind, written in (("float", graph), ("int8", quantise(graph, inputs))):
-            for suffix in (".tflite", ".onnx"):
-                path = folder / f"{name}-{kind}{suffix}"
-                path.write_bytes(writer_for(path)(written))
+        write_entrants(folder, name, graph, inputs)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,7 @@ import typer
 
 from tapedge.graph.read import read_graph
 from tapedge.graph.rewrite import rewrite
-from tapedge_calibration.quantise import quantise
-from tapedge_export.network import writer_for
+from tapedge_bench.engine.entrants import write_entrants
 from tapedge_training.networks.architectures import ARCHITECTURES, build_network
 from tapedge_training.networks.to_graph import to_graph
 
@@ -30,10 +29,7 @@ def main(
             graph = read_graph(densenet)
         else:
             graph = rewrite(to_graph(build_network(name, 7).eval()))
-        for kind, written in (("float", graph), ("int8", quantise(graph, inputs))):
-            for suffix in (".tflite", ".onnx"):
-                path = folder / f"{name}-{kind}{suffix}"
-                path.write_bytes(writer_for(path)(written))
+        write_entrants(folder, name, graph, inputs)
 
 
 if __name__ == "__main__":
