@@ -8,10 +8,10 @@ import pytest
 from matplotlib.figure import Figure
 
 from support.recordings import listener
+from tapedge.card.file import with_card
+from tapedge.card.form import Card
 from tapedge.errors import SettingsError
 from tapedge.files import check_output, write_output
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import with_card
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.modelfile import BUNDLED
 from tapedge_export.onnx import to_onnx

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from tapedge.arrays import Floats
-from tapedge.graph.card_file import read_card
+from tapedge.card.file import read_card
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.taps.detector import Detector
 from tapedge.taps.tap import Framing

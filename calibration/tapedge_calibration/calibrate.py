@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.file import read_card, with_card
+from tapedge.card.form import Card
 from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.files import check_output, write_output
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.kelm_file import holds_head
 from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
 from tapedge.images.rows import lists_images

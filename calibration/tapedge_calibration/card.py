@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card, HeldOut, Measured, Thresholds
 from tapedge.errors import DataError
-from tapedge.graph.card import Card, HeldOut, Measured, Thresholds
 from tapedge.inspection.judging.verdict import Rule, Verdict, logits_of
 from tapedge.taps.tapset import TapSet, targets_of
 from tapedge_calibration.checks import image_checks, tap_checks

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card, Check, Probe
 from tapedge.errors import DataError
-from tapedge.graph.card import Card, Check, Probe
 from tapedge.inspection.judging.checks import IMAGE_FACTS, RECORDING, STRIKE, UNFAMILIAR, distance_from
 from tapedge.inspection.judging.outputs import measured
 from tapedge.taps.measures import SCALARS, facts

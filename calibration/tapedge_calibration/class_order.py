@@ -3,8 +3,8 @@
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card
 from tapedge.errors import SettingsError
-from tapedge.graph.card import Card
 from tapedge.inspection.judging.verdict import logits_of
 from tapedge.taps.spreadsheet import folded
 from tapedge.taps.tapset import MAX_NAME, classes_of, targets_of

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from tapedge.arrays import Array, Floats
+from tapedge.card.form import Card
 from tapedge.engine.model import Model, load_model
 from tapedge.errors import DataError, ModelError, SettingsError
-from tapedge.graph.card import Card
 from tapedge.graph.modelfile import naming
 from tapedge.graph.read import read_listing
 from tapedge.images.dataset import choose_recipe, load_images

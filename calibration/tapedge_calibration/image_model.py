@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapedge.graph.card import MISS_RATE, Card
+from tapedge.card.form import MISS_RATE, Card
 from tapedge.graph.kelm import Kelm
 from tapedge.images import texture
 from tapedge.images.dataset import ImageSet

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.graph.card import Probe
+from tapedge.card.form import Probe
 from tapedge.inspection.judging.outputs import probed
 
 RESOLUTION_DB = 0.5

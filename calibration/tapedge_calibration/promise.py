@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card, HeldOut, OperatingPoint, Promise
+from tapedge.card.words import counted
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card, HeldOut, OperatingPoint, Promise
-from tapedge.graph.card_words import counted
 
 FORGIVEN = 1 / 5
 """Of the miss rate. So much may be green however few the flaws, or one wrong label would end all green."""

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import MISS_RATE, Card, Equipment
+from tapedge.card.words import counted
 from tapedge.errors import DataError
-from tapedge.graph.card import MISS_RATE, Card, Equipment
-from tapedge.graph.card_words import counted
 from tapedge.inspection.judging.reference import DULLNESS, LIKENESS, SPECTRUM, Reference, distance, path_of
 from tapedge.taps.copies import found_in
 from tapedge.taps.tap import Tap

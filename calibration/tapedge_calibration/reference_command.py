@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import MISS_RATE, Card, Equipment
+from tapedge.card.words import counted
 from tapedge.errors import DataError, ModelError
-from tapedge.graph.card import MISS_RATE, Card, Equipment
-from tapedge.graph.card_words import counted
 from tapedge.inspection.collector import REFERENCE_SPOTS, TAPS_A_SPOT, open_collector
 from tapedge.inspection.judges import unused_name
 from tapedge.inspection.judging.judge import SpotCheck

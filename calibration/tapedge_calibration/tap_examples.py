@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array, Floats
+from tapedge.card.form import Card
 from tapedge.engine.model import load_model
 from tapedge.errors import ModelError, SettingsError
-from tapedge.graph.card import Card
 from tapedge.graph.modelfile import naming, read_model_bytes
 from tapedge.graph.read import read_listing
 from tapedge.inspection.judging.judge import draft_for

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card
 from tapedge.graph import spectral
 from tapedge.graph.blend import Blend
 from tapedge.graph.builder import Expression, build, column
-from tapedge.graph.card import Card
 from tapedge.graph.form import Graph
 from tapedge.graph.interpreter import run
 from tapedge.graph.spectral import BandHz

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.graph.card import Card
+from tapedge.card.form import Card
 from tapedge.inspection.judging.verdict import logits_of, score_of
 from tapedge_calibration.promise import with_miss_rate
 

@@ -27,7 +27,7 @@ def teach(
     settings: SettingsOption = None,
 ) -> None:
     """Teach a model a new material from a few taps on three or more known spots of each class."""
-    from tapedge.graph.card import MISS_RATE
+    from tapedge.card.form import MISS_RATE
     from tapedge.inspection.display import aligned
     from tapedge_export.lesson import Lesson, teach_file
 

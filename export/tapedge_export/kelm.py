@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tapedge.card.file import read_card, with_card
+from tapedge.card.form import Card
 from tapedge.errors import ModelError, SettingsError
 from tapedge.files import write_output
 from tapedge.graph.builder import Expression, build
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.kelm import Kelm

@@ -5,8 +5,8 @@ from functools import partial
 from itertools import count, product
 from pathlib import Path
 
+from tapedge.card.form import MISS_RATE, Card
 from tapedge.errors import SettingsError
-from tapedge.graph.card import MISS_RATE, Card
 from tapedge.inspection.log.dataset import sound_in
 from tapedge.inspection.log.records import Clip
 from tapedge.taps.dataset import Recording, choose_framing, load_taps, recordings_of

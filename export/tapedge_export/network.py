@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array, Floats
+from tapedge.card.file import with_card
+from tapedge.card.form import Card
 from tapedge.engine.model import OWN_RUNTIME
 from tapedge.engine.native import compile_graph
 from tapedge.engine.stock import OPENERS
 from tapedge.errors import ModelError, SettingsError
 from tapedge.files import write_output
 from tapedge.graph import interpreter
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import with_card
 from tapedge.graph.form import Conv, Graph
 from tapedge.graph.head import gives_probabilities
 from tapedge.graph.modelfile import format_of

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.file import read_card
+from tapedge.card.form import MISS_RATE, UNBOUNDED, Card, Equipment
 from tapedge.engine.model import load_model
 from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.files import check_output
-from tapedge.graph.card import MISS_RATE, UNBOUNDED, Card, Equipment
-from tapedge.graph.card_file import read_card
 from tapedge.graph.head import up_to_features
 from tapedge.graph.kelm_file import is_closed_form
 from tapedge.graph.modelfile import find_model, naming, read_model_bytes

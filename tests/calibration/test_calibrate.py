@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.recordings import RATE, encode, knocks, listener, stream, write_table, write_wav
-from tapedge.graph.card_file import read_card
+from tapedge.card.file import read_card
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.detector import taps_in_file

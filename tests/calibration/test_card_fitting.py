@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import beta, norm
 
-from tapedge.graph.card import Card, HeldOut, Measured, Thresholds
+from tapedge.card.form import Card, HeldOut, Measured, Thresholds
 from tapedge_calibration.card import Described, fit_card
 from tapedge_calibration.promise import ATYPICAL, flaws_needed, with_miss_rate
 

@@ -6,9 +6,9 @@ import soxr
 
 from support.recordings import RATE, knock, knocks, stream
 from tapedge import load_model
+from tapedge.card.file import read_card
+from tapedge.card.form import Card
 from tapedge.errors import SettingsError
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
 from tapedge.graph.interpreter import run
 from tapedge.taps.dataset import Recording, load_taps, read_taps
 from tapedge.taps.features import tap_features

@@ -9,12 +9,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from support.stock import EXPORTED
 from tapedge import load_model
+from tapedge.card.file import with_card
+from tapedge.card.form import Card
 from tapedge.engine import trial
 from tapedge.engine.model import OWN_RUNTIME
 from tapedge.errors import ModelError, SettingsError, TapedgeError, UnsupportedError
 from tapedge.graph import modelfile
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import with_card
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.formats.tflite import pack
 from tapedge.graph.kelm import Kelm

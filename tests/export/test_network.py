@@ -3,10 +3,10 @@ import pytest
 
 from support.exporting import Net, in_tflite_runtime, without_xnnpack
 from support.recordings import knocks, listener
+from tapedge.card.form import Card, Thresholds
 from tapedge.engine.native import compile_graph
 from tapedge.errors import ModelError
 from tapedge.graph import form, interpreter
-from tapedge.graph.card import Card, Thresholds
 from tapedge.graph.form import Window
 from tapedge.graph.read import read_graph
 from tapedge_calibration.quantise import quantise

@@ -6,7 +6,7 @@ import pytest
 
 from support.recordings import RATE, knock, knocks, stream, write_table, write_wav
 from tapedge import load_model
-from tapedge.graph.card_file import read_card
+from tapedge.card.file import read_card
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.inspection.judging.verdict import GREEN, Verdict
 from tapedge.taps.dataset import load_taps

@@ -5,9 +5,9 @@ import numpy as np
 import onnx
 import pytest
 
+from tapedge.card.file import read_card
+from tapedge.card.form import Card
 from tapedge.errors import ModelError, SettingsError
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
 from tapedge.graph.formats import npz
 from tapedge.graph.kelm import Kelm
 from tapedge.graph.kelm_file import read_kelm

@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from PIL import Image
 
 from support.textures import BLURS, texture, write_set
+from tapedge.card.file import read_card, with_card
 from tapedge.errors import DataError, ModelError, SettingsError
-from tapedge.graph.card_file import read_card, with_card
 from tapedge.images.dataset import ImageSet
 from tapedge.images.judge import load_image_judge
 from tapedge.images.read import Picture

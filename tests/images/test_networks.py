@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 
 from support.textures import texture, write_set
-from tapedge.graph.card_file import read_card
+from tapedge.card.file import read_card
 from tapedge.graph.read import read_listing
 from tapedge.images.judge import load_image_judge
 from tapedge.images.network_input import NetworkInput

@@ -6,7 +6,7 @@ import pytest
 
 from support.recordings import knocks, write_table
 from support.rigs import keep_reference, until
-from tapedge.graph.card import Equipment
+from tapedge.card.form import Equipment
 from tapedge.inspection.judging.reference import list_references
 from tapedge.inspection.log.database import Log
 from tapedge.rig import system

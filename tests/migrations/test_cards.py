@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from support.recordings import knock, knocks, write_table
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card, stored_card_text, with_card
+from tapedge.card.file import read_card, stored_card_text, with_card
+from tapedge.card.form import Card
 from tapedge.images.judge import load_image_judge
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.inspection.judging.reference import find_reference

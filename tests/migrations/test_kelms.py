@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tapedge import load_model
-from tapedge.graph.card_file import read_card
+from tapedge.card.file import read_card
 from tapedge.graph.kelm_file import holds_matrices
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.taps.dataset import load_taps

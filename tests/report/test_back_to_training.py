@@ -7,7 +7,7 @@ import pytest
 
 from support.jobs import CARD
 from support.recordings import RATE, knock, knocks, write_table
-from tapedge.graph.card_file import read_card
+from tapedge.card.file import read_card
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Clip, Entry, Job, JudgeInfo
 from tapedge.inspection.log.review import overrule

@@ -7,7 +7,7 @@ import pytest
 
 from support.recordings import knocks, write_table
 from support.textures import write_set
-from tapedge.graph.card_file import read_card
+from tapedge.card.file import read_card
 from tapedge.report.server import create_app
 from tapedge.taps.table import read_table
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tapedge.graph.card import Equipment
+from tapedge.card.form import Equipment
 from tapedge.taps.dataset import load_taps
 from tapedge.taps.equipment import equipment_of
 from tapedge.taps.tap import Framing
@@ -42,4 +42,6 @@ def test_simulated_taps_stay_marked(cli):
     assert cli("record", "d", "--label", "sound", "--specimen", "A", "--taps", 2, "--rig", "sim")[0] == 0
     assert load_taps(Path("d"), Framing()).simulated
     assert "2 simulated taps" in cli("run", "--model", "densenet_int8.tflite", "--input", "d")[1]
+    cli("record", "d", "--label", "sound", "--specimen", "A", "--taps", 2, "--rig", "sim")
+    assert len(load_taps(Path("d"), Framing())) == 4
     assert cli("reference", "--rig", "sim")[0] == 0 and "SIMULATED" in cli("reference", "--list")[1]

@@ -8,7 +8,7 @@ import pytest
 
 from support.recordings import RATE, knock, knocks, stream, write_table, write_wav
 from support.rigs import keep_reference
-from tapedge.graph.card import Equipment
+from tapedge.card.form import Equipment
 from tapedge.inspection.judging.reference import load_reference
 
 pytestmark = pytest.mark.usefixtures("own_folders")

@@ -8,9 +8,9 @@ import pytest
 from scipy.signal import lfilter
 
 from support.recordings import knock
+from tapedge.card.file import read_card
 from tapedge.engine.model import load_model
 from tapedge.errors import ModelError, SettingsError
-from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Clip, Entry, Job, JudgeInfo

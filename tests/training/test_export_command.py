@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from support.recordings import knocks, listener, write_table
+from tapedge.card.file import read_card
+from tapedge.card.form import Equipment
 from tapedge.graph import form, interpreter
-from tapedge.graph.card import Equipment
-from tapedge.graph.card_file import read_card
 from tapedge.graph.read import read_graph
 from tapedge.taps.equipment import note_equipment
 from tapedge_export.fidelity import sqnr_db

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from support.recordings import knock, knocks, write_table
+from tapedge.card.file import read_card
 from tapedge.errors import DataError
-from tapedge.graph.card_file import read_card
 from tapedge.taps.dataset import recordings_of
 from tapedge_training.job import resumable
 from tapedge_training.optimise import trainer

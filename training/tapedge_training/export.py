@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.file import read_card
+from tapedge.card.form import Card
 from tapedge.errors import DataError, ModelError, SettingsError, UnsupportedError
 from tapedge.files import check_output
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
 from tapedge.graph.form import Graph
 from tapedge.graph.kelm_file import is_closed_form
 from tapedge.graph.modelfile import find_model, naming, read_model_bytes

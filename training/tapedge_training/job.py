@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tapedge.card.form import MISS_RATE, Card
 from tapedge.errors import TapedgeError
-from tapedge.graph.card import MISS_RATE, Card
 from tapedge.inspection.display import aligned
 
 

@@ -39,7 +39,10 @@ def _report(source: Path, data: Path, folder: Path) -> None:
     original, *_ = runs
     for key in runs:
         near = "" if key == original else f"{sqnr_db(found[original], found[key]):7.1f} dB"
-        print(f"  {key[0]:8}{key[1]:12}{times[key]:8.1f} µs{times[original] / times[key]:6.1f}x{near}", flush=True)
+        print(
+            f"  {key[0]:8}{key[1]:12}{times[key]:8.1f} µs{times[original] / times[key]:6.1f}x{near}",
+            flush=True,
+        )
 
 
 def main(data: Path, models: list[Path]) -> None:

@@ -10,6 +10,8 @@ from random import Random
 
 import numpy as np
 
+from tapedge.card.file import read_card, stored_card_text, with_card
+from tapedge.card.form import Card, Check, Probe, Thresholds
 from tapedge.engine.compiler.build import build as compiled
 from tapedge.engine.compiler.target import host
 from tapedge.engine.model import load_model
@@ -18,8 +20,6 @@ from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import interpreter
 from tapedge.graph.blend import Blend
 from tapedge.graph.builder import Expression, build
-from tapedge.graph.card import Card, Check, Probe, Thresholds
-from tapedge.graph.card_file import read_card, stored_card_text, with_card
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.kelm import Kelm

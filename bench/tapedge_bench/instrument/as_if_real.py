@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tapedge.graph.card_file import read_card, with_card
+from tapedge.card.file import read_card, with_card
 from tapedge.graph.modelfile import find_model
 
 

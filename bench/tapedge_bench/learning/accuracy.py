@@ -18,8 +18,8 @@ import numpy as np
 import typer
 from scipy.signal import butter, sosfiltfilt
 
+from tapedge.card.form import Card
 from tapedge.engine.model import OWN_RUNTIME, load_model
-from tapedge.graph.card import Card
 from tapedge.graph.spectral import HUM_HZ
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.tally import Tally

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tapedge.card.file import read_card
 from tapedge.engine.model import Model, load_model
-from tapedge.graph.card_file import read_card
 from tapedge.graph.form import Conv
 from tapedge.graph.modelfile import find_model, format_of, read_model_bytes
 from tapedge.graph.read import read_graph

@@ -9,10 +9,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tapedge.card.file import stored_card_text
 from tapedge.errors import ModelError, SettingsError
 from tapedge.graph.blend import Blend
 from tapedge.graph.builder import Expression, build
-from tapedge.graph.card_file import stored_card_text
 from tapedge.graph.form import Graph
 from tapedge.graph.formats.npz import read_npz
 from tapedge.graph.kelm import Kelm

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.file import read_card
+from tapedge.card.form import Card
 from tapedge.engine.model import Model, load_model
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
 from tapedge.graph.kelm import Kelm
 from tapedge.graph.kelm_file import holds_matrices, read_kelm
 from tapedge.graph.modelfile import naming, read_model_bytes

@@ -10,8 +10,8 @@ from PIL import Image
 from pydantic import Field
 
 from tapedge.arrays import Floats
-from tapedge.graph.card import Positive
-from tapedge.graph.stored import Part
+from tapedge.card.form import Positive
+from tapedge.card.stored import Part
 from tapedge.images.read import read_image
 
 MAX_INPUT_SIDE = 4096

@@ -9,9 +9,9 @@ from PIL import Image
 from pydantic import Field, ValidationError, field_validator
 
 from tapedge.arrays import Array, Floats
+from tapedge.card.form import Card
+from tapedge.card.stored import Part
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card
-from tapedge.graph.stored import Part
 from tapedge.images import colour, pyramid, texture
 from tapedge.images.counts import MAX_SIDE
 from tapedge.images.network_input import NetworkInput

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tapedge.card.form import Equipment
 from tapedge.errors import RigError
-from tapedge.graph.card import Equipment
 from tapedge.inspection.display import say_fault
 from tapedge.inspection.judging.judge import Judge, SpotCheck
 from tapedge.inspection.judging.outputs import tap_fault
@@ -123,8 +123,10 @@ def describe_check(check: SpotCheck) -> str:
 
 
 @contextmanager
-def open_collector(framing: Framing, rig: str | None, settings: Path | None) -> Iterator[Collector]:
-    with open_rig(rig or "pi", load_settings(settings), framing.rate_hz) as opened:
+def open_collector(
+    framing: Framing, rig: str | None, settings: Path | None, seed: int = 0
+) -> Iterator[Collector]:
+    with open_rig(rig or "pi", load_settings(settings), framing.rate_hz, seed=seed) as opened:
         if opened.simulated:
             say("SIMULATED: these taps come from a simulated panel.")
         yield Collector(Tapper(opened, framing, say_fault))

@@ -8,8 +8,8 @@ from typing import Any
 
 from platformdirs import user_data_path
 
+from tapedge.card.form import Card, Equipment
 from tapedge.errors import DataError
-from tapedge.graph.card import Card, Equipment
 from tapedge.graph.modelfile import read_model_bytes
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.reference import Reference, list_references, load_reference

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from tapedge.arrays import Array
-from tapedge.graph.stored import Matrix
+from tapedge.card.stored import Matrix
 
 Json = dict[str, Any]
 

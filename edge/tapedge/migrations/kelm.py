@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from tapedge.card.stored import Matrix, Part
 from tapedge.graph.builder import Expression, build
 from tapedge.graph.form import Graph
 from tapedge.graph.head import up_to_features
 from tapedge.graph.kelm import Kelm
-from tapedge.graph.stored import Matrix, Part
 from tapedge.taps.features import features_of
 from tapedge.taps.tap import Framing
 

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card
 from tapedge.errors import DataError
-from tapedge.graph.card import Card
 from tapedge.images.judge import ImageJudge, load_image_judge
 from tapedge.images.rows import logged_file
 from tapedge.inspection.judging.judge import Judge, load_judge

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
 from tapedge.arrays import Position
+from tapedge.card.form import Equipment
 from tapedge.errors import RigError
-from tapedge.graph.card import Equipment
 from tapedge.rig import system
 from tapedge.rig.buttons import Button
 from tapedge.rig.coil import Coil
@@ -59,7 +59,9 @@ def require_rig(kind: str) -> None:
 
 
 @contextmanager
-def open_rig(kind: str, settings: Settings, rate_hz: int, *, paced: bool = False) -> Iterator[Rig]:
+def open_rig(
+    kind: str, settings: Settings, rate_hz: int, *, paced: bool = False, seed: int = 0
+) -> Iterator[Rig]:
     """Start any other process before this: a child that inherits the pins keeps them busy."""
     require_rig(kind)
     with ExitStack() as stack:
@@ -67,7 +69,7 @@ def open_rig(kind: str, settings: Settings, rate_hz: int, *, paced: bool = False
         if kind == "sim":
             from tapedge.rig.simulated import SimulatedBench
 
-            bench = SimulatedBench(paced=paced)
+            bench = SimulatedBench(paced=paced, seed=seed)
             coil = Coil(bench.pulse, settings.strike.pulse_ms, bench.clock)
             rig = Rig(kind, settings, bench.clock, bench, Signals({}, bench.clock), coil, stop=stop)
             rig.aim, rig.find_flaw = bench.aim, bench.find_flaw

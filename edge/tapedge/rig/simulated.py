@@ -23,8 +23,8 @@ class SimulatedBench:
     trouble = ""
     mixer: Mixer | None = None
 
-    def __init__(self, *, paced: bool = False) -> None:
-        self._panel, self._paced = DemoPanel(), paced
+    def __init__(self, *, paced: bool = False, seed: int = 0) -> None:
+        self._panel, self._paced = DemoPanel(seed=seed), paced
         self.inputs = [self.name]
         self._position: Position | None = None
         self._samples, self._flaws_found = 0, count()

@@ -8,12 +8,12 @@ from tapedge.rig.simulator import PANEL_MM, SAMPLE_RATE, SOUND, Panel
 
 
 class DemoPanel:
-    """A simulated panel as a microphone at `rate_hz` hears it."""
+    """A simulated panel as a microphone at `rate_hz` hears it. `seed` varies the taps, not the panel."""
 
-    def __init__(self, rate_hz: int = SAMPLE_RATE) -> None:
+    def __init__(self, rate_hz: int = SAMPLE_RATE, seed: int = 0) -> None:
         self.panel = Panel("gfrp", seed=0)
         self._rate_hz = rate_hz
-        self._rng = np.random.default_rng(0)
+        self._rng = np.random.default_rng(seed)
 
     def strike(self, position: Position | None) -> Floats:
         """The sound of a tap from the moment of contact; without a position, on a good spot."""

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from tapedge.card.form import Equipment
 from tapedge.errors import DataError
 from tapedge.files import write_atomically
-from tapedge.graph.card import Equipment
 from tapedge.taps.folders import TABLE_SUFFIXES, locked
 
 NAME = "equipment.json"

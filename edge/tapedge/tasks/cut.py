@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tapedge.card.file import read_card
 from tapedge.errors import ModelError, SettingsError
 from tapedge.files import check_output, write_output
-from tapedge.graph.card_file import read_card
 from tapedge.taps.dataset import choose_framing, load_taps, recordings_of
 from tapedge.taps.tap import Framing
 

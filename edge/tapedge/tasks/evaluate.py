@@ -7,9 +7,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from tapedge.card.file import read_card
+from tapedge.card.form import Card
 from tapedge.errors import DataError, ModelError, SettingsError
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
 from tapedge.inspection.judging.judge import Judge, load_judge
 from tapedge.inspection.judging.reference import find_reference
 from tapedge.inspection.judging.tally import Tally

@@ -28,7 +28,8 @@ def record_taps(
         add_recordings(folder, [tap])
         saved += 1
 
-    with open_collector(Framing(), rig, settings) as collector:
+    seed = len(list(folder.glob("*.wav")))  # So that the simulator does not repeat the taps that are there.
+    with open_collector(Framing(), rig, settings, seed) as collector:
         table = add_recordings(folder, [])
         if changes := note_equipment(folder, collector.equipment):
             say(f"The equipment differs from that of the folder's other taps: {'; '.join(changes)}.")

@@ -5,8 +5,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tapedge.card.file import read_card
 from tapedge.errors import SettingsError
-from tapedge.graph.card_file import read_card
 from tapedge.inspection.display import Display
 from tapedge.inspection.judges import Chosen, choose_model, choose_reference
 from tapedge.inspection.log.database import Log

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from support.recordings import WHOLE, knock, knocks
+from tapedge.card.form import Card, Equipment
 from tapedge.graph import interpreter
 from tapedge.graph.builder import Expression, build
-from tapedge.graph.card import Card, Equipment
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.outputs import measured, tap_fault
 from tapedge.taps.measures import measures

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from tapedge.card.form import Card, Check, Thresholds
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card, Check, Thresholds
 from tapedge.inspection.judging.tally import Rate, Tally
 from tapedge.inspection.judging.verdict import Judgement, Rule, Verdict
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from support.recordings import RATE, WHOLE, knock, knocks
+from tapedge.card.form import Card, Probe
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card, Probe
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.verdict import GREEN
 from tapedge.taps.dataset import load_taps

@@ -3,9 +3,9 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tapedge.card.file import with_card
 from tapedge.errors import SettingsError
 from tapedge.files import check_output
-from tapedge.graph.card_file import with_card
 from tapedge.graph.modelfile import find_model
 from tapedge.taps.dataset import Data
 from tapedge_export.network import writer_for

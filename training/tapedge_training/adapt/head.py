@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.file import with_card
+from tapedge.card.form import Card
 from tapedge.engine.model import load_model
 from tapedge.files import write_output
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import with_card
 from tapedge.inspection.judging.judge import load_judge
 from tapedge.inspection.judging.verdict import GREEN, logits_of
 from tapedge.taps.tap import scale_windows

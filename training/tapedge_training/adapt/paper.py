@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from tapedge.card.file import read_card
+from tapedge.card.form import Card
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card
 from tapedge.graph.kelm_file import is_closed_form
 from tapedge.graph.modelfile import naming, read_model_bytes
 from tapedge.graph.read import read_graph

@@ -6,11 +6,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from tapedge.card.file import read_card, with_card
+from tapedge.card.form import MISS_RATE, Card, Equipment
 from tapedge.engine.model import load_model
 from tapedge.errors import DataError, ModelError
 from tapedge.files import write_output
-from tapedge.graph.card import MISS_RATE, Card, Equipment
-from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.kelm_file import is_closed_form
 from tapedge.graph.modelfile import format_of, naming, read_model_bytes
 from tapedge.graph.read import read_graph

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
+from tapedge.card.form import Card
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card
 from tapedge_training.authors.checkpoint import read_checkpoint
 from tapedge_training.authors.data import CLASSES
 from tapedge_training.networks.architectures import Network, build_network

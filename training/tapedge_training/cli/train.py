@@ -49,7 +49,7 @@ def train(
     ] = False,
 ) -> None:
     """Train a model on labelled taps or images, validate it, and write one file with its card."""
-    from tapedge.graph.card import MISS_RATE
+    from tapedge.card.form import MISS_RATE
     from tapedge_training.job import TrainOptions
     from tapedge_training.train.command import train_model
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tapedge.card.form import Card
 from tapedge.errors import SettingsError
 from tapedge.files import check_output
-from tapedge.graph.card import Card
 from tapedge.images.rows import lists_images
 from tapedge.inspection.log.dataset import sound_in
 from tapedge.taps.dataset import Data, choose_framing, load_taps, recordings_of

@@ -6,8 +6,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
+from tapedge.card.form import MISS_RATE, Card
 from tapedge.errors import SettingsError
-from tapedge.graph.card import MISS_RATE, Card
 from tapedge.images.dataset import choose_recipe, load_images
 from tapedge.images.read import Box
 from tapedge.images.rows import labelled_images

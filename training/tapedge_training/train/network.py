@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.file import read_card, with_card
+from tapedge.card.form import Card
 from tapedge.files import write_output
-from tapedge.graph.card import Card
-from tapedge.graph.card_file import read_card, with_card
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.blend import loss_of
 from tapedge_calibration.card import fit_card

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card, HeldOut
 from tapedge.files import write_output
-from tapedge.graph.card import Card, HeldOut
 from tapedge_calibration.promise import operating_point
 
 MAX_NUMBERED_CLASSES = 16

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tapedge.graph.card import Card, Check
+from tapedge.card.form import Card, Check
 from tapedge.taps.measures import MISSING_FLOOR
 
 UNFAMILIAR = "distance"

@@ -8,11 +8,11 @@ from statistics import median
 
 import numpy as np
 
+from tapedge.card.file import read_card
+from tapedge.card.form import Card, Check, Equipment, Outputs
 from tapedge.engine.model import Model, load_model
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.builder import Expression
-from tapedge.graph.card import Card, Check, Equipment, Outputs
-from tapedge.graph.card_file import read_card
 from tapedge.graph.modelfile import naming, read_model_bytes
 from tapedge.graph.read import read_graph
 from tapedge.inspection.judging.outputs import Compilable, Scorer, listener_for

@@ -9,10 +9,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tapedge.arrays import Array, Floats
+from tapedge.card.form import Card, Probe
 from tapedge.engine.native import load_program
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph.builder import Expression, build, column
-from tapedge.graph.card import Card, Probe
 from tapedge.graph.form import Graph
 from tapedge.inspection.judging.checks import RECORDING, STRIKE
 from tapedge.taps.measures import SCALARS, facts, measures

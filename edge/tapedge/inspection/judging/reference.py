@@ -12,10 +12,10 @@ from platformdirs import user_data_path
 from pydantic import model_validator
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card, Equipment
+from tapedge.card.stored import Matrix, Stored
 from tapedge.errors import DataError, ModelError
 from tapedge.files import write_output
-from tapedge.graph.card import Card, Equipment
-from tapedge.graph.stored import Matrix, Stored
 from tapedge.inspection.judging.judge import Judge
 from tapedge.inspection.judging.outputs import Compilable, Values
 from tapedge.taps.tap import Framing

@@ -7,7 +7,7 @@ from math import sqrt
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.graph.card import Card
+from tapedge.card.form import Card
 from tapedge.inspection.judging.verdict import GREEN, Judgement, Verdict
 
 Z_95 = 1.959964

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.card.form import Card, Check
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card, Check
 from tapedge.inspection.judging.checks import checks_of, distance_from
 
 LEAST_PROBABILITY = 1e-9

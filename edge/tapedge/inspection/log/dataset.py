@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from tapedge.arrays import Floats
+from tapedge.card.form import Equipment
 from tapedge.errors import DataError
-from tapedge.graph.card import Equipment
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Entry, Job
 from tapedge.taps.folders import is_log

@@ -5,8 +5,8 @@ Reading touches only the metadata and imports no format's full schema, since eve
 
 from pathlib import Path
 
+from tapedge.card.form import Card
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card
 from tapedge.graph.modelfile import format_of, naming, read_model_bytes
 
 KEY = "tapedge.card"

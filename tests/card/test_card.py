@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import tapedge
 from support.recordings import knock, listener
+from tapedge.card.file import read_card, with_card
+from tapedge.card.form import Card, Probe
 from tapedge.errors import ModelError
-from tapedge.graph.card import Card, Probe
-from tapedge.graph.card_file import read_card, with_card
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.graph.kelm import Kelm
 from tapedge_export.onnx import to_onnx

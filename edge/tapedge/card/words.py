@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tapedge.graph.card import Card, Promise
+    from tapedge.card.form import Card, Promise
 
 Line = tuple[str, str]
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from tapedge.arrays import Array
-from tapedge.graph.stored import Matrix, Part, Stored
+from tapedge.card.stored import Matrix, Part, Stored
 from tapedge.taps.tap import Framing, Scaling
 from tapedge.taps.tapset import MAX_CLASSES, MAX_NAME
 
@@ -207,6 +207,6 @@ class Card(Stored):
 
     def describe(self) -> list[tuple[str, str]]:
         """(name, text) lines for people."""
-        from tapedge.graph.card_words import describe
+        from tapedge.card.words import describe
 
         return describe(self)
