@@ -1,12 +1,12 @@
 """What every test gets: private user folders, seeded property tests and the reference data."""
 
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.skipping import lacking
 from tapedge.cli.main import main
 
 settings.register_profile(
@@ -31,7 +31,7 @@ def private_user_folders(tmp_path_factory):
 def shared():
     """The reference recordings and models, which are other people's and so not in the repository."""
     if not SHARED.is_dir():
-        pytest.skip("the reference data is not beside the checkout")
+        lacking("the reference data is not beside the checkout")
     return SHARED
 
 
@@ -42,8 +42,7 @@ def need():
     def find(program):
         if path := shutil.which(program):
             return path
-        (pytest.fail if os.environ.get("TAPEDGE_CI") else pytest.skip)(f"{program} is not installed")
-        return None
+        return lacking(f"{program} is not installed")
 
     return find
 

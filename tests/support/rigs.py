@@ -3,9 +3,8 @@
 A script is a generator that yields seconds to let pass, or a condition to wait for. The run ends with it.
 """
 
-import importlib
+import importlib.util
 import json
-import os
 import signal
 import time
 from functools import cache
@@ -18,6 +17,7 @@ from gpiozero import Device
 from gpiozero.pins import mock
 
 from support.recordings import knock
+from support.skipping import lacking
 from tapedge.inspection.log import writer
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.sources import tapper
@@ -35,7 +35,9 @@ NOISE = 3e-4
 
 def need_module(name):
     """A module of the `pi` extra. Without it a test skips, or fails in CI."""
-    return importlib.import_module(name) if os.environ.get("TAPEDGE_CI") else pytest.importorskip(name)
+    if not importlib.util.find_spec(name):
+        lacking(f"{name} is not installed")
+    return importlib.import_module(name)
 
 
 def heard(label, count, taps_a_spot=5):
