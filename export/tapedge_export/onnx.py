@@ -13,8 +13,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from tapedge.arrays import Array
 from tapedge.graph import form
-from tapedge.graph.curves import GELU_CUBIC, GELU_GAIN
 from tapedge.graph.form import Graph, Quant, Tensor, Window
+from tapedge.graph.functions import GELU_CUBIC, GELU_GAIN
 from tapedge_calibration.quantise.weights import saturates
 from tapedge_export.lowering import (
     Grid,
@@ -86,8 +86,8 @@ class _Writer:
                     statistics = np.zeros_like(op.scale), np.ones_like(op.scale)
                     x = self._emit("BatchNormalization", x, op.scale, op.shift, *statistics, epsilon=0.0)
                 return self._clip(x, op.low, op.high, target, rank)
-            case form.Curve():
-                return self._curve(op, x)
+            case form.Activation():
+                return self._activation(op, x)
             case form.Function("rsqrt"):
                 return self._emit("Reciprocal", self._emit("Sqrt", x))
             case form.Function():
@@ -153,7 +153,7 @@ class _Writer:
             "Transpose", self._emit("Reshape", states, np.array([1, -1, op.units])), perm=[0, 2, 1]
         )
 
-    def _curve(self, op: form.Curve, x: str) -> str:
+    def _activation(self, op: form.Activation, x: str) -> str:
         def scaled(value: str, gain: float, shift: float = 0.0) -> str:
             value = self._emit("Mul", value, np.array(gain, np.float32))
             return self._emit("Add", value, np.array(shift, np.float32)) if shift else value

@@ -76,19 +76,19 @@ def relu6():
 def leaky_and_gated():
     net = Net(1, 128)
     net.conv(8, 9, UNEVEN)
-    x = net(form.Curve("leaky", 0.1))
+    x = net(form.Activation("leaky", 0.1))
     net(form.AveragePool(Window(128)))
     net(form.Affine.of(8, 1 / UNEVEN))
-    net(form.Mul(), x, net(form.Curve("sigmoid")))
+    net(form.Mul(), x, net(form.Activation("sigmoid")))
     net(form.Affine.of(8, 1 / UNEVEN))
     net.conv(4, 3)
     return net.graph
 
 
-def test_no_steps_are_spent_where_a_curve_is_flat(monkeypatch):
+def test_no_steps_are_spent_where_an_activation_is_flat(monkeypatch):
     net = Net(1, 128)
     net.conv(8, 9, 30.0)
-    net(form.Curve("tanh"))
+    net(form.Activation("tanh"))
     net.conv(4, 3)
     narrowed = held_out_db(net.graph)
     monkeypatch.setattr(encoding, "FLAT", -1)

@@ -41,7 +41,7 @@ def test_float_graphs_match_the_interpreter(case):
 @pytest.mark.parametrize("features", [("avx512v", "avxvnni"), ("avx512",), ("avx512", "avxvnni")])
 def test_with_fewer_of_this_cpus_features(features):
     for seed in range(10):
-        check(*random_graph(seed, True, ["affine", "conv", "curve", "depthwise"]), without(*features))
+        check(*random_graph(seed, True, ["affine", "conv", "activation", "depthwise"]), without(*features))
 
 
 def test_the_random_graphs_are_not_mostly_clamped():
@@ -80,12 +80,12 @@ def test_every_width_up_to_two_words(int8, groups, stride, dilation):
     check(builder.finish(), builder.inputs)
 
 
-@pytest.mark.parametrize("kind", get_args(form.CurveKind))
-def test_a_float_curve_holds_over_its_whole_range_and_keeps_nan(kind):
+@pytest.mark.parametrize("kind", get_args(form.ActivationKind))
+def test_a_float_activation_holds_over_its_whole_range_and_keeps_nan(kind):
     values = np.geomspace(1e-6, 1e12, 2000)
     inputs = np.concatenate([values, -values, [0, np.nan]]).astype(np.float32)
     x = Tensor("x", 1, len(inputs))
-    node = form.apply(form.Curve(kind, 0.3), [x], "y")
+    node = form.apply(form.Activation(kind, 0.3), [x], "y")
     graph = Graph(x, (node,), node.output)
     np.testing.assert_allclose(
         compile_graph(graph).run(inputs), interpreter.run(graph, inputs)[0], 2e-6, 1e-6

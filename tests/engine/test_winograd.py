@@ -53,7 +53,7 @@ def test_any_width_stride_padding_and_length(seed, int8, run, target):
     # In runs of 4, only a width of 3 keeps int8 weights within 16 bits.
     width = 3 if int8 and run == 4 else int(rng.choice([3, 3, 4, 5, 6, 7, 13, 40]))
     builder = Builder(rng, int8, (int(rng.integers(2, 30)), width + int(rng.choice([0, 1, 2, 29, 61, 700]))))
-    builder.pick(builder.affine, builder.affine, builder.curve, lambda: None)()
+    builder.pick(builder.affine, builder.affine, builder.activation, lambda: None)()
     if not int8:
         # Float error goes by the size of the sums, which a clip from above would hide from the comparison.
         builder.bounds = lambda: (builder.pick(-np.inf, 0), np.inf)

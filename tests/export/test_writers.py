@@ -124,10 +124,10 @@ def activated(op):
     return net.graph, quantise(net.graph, taps), taps
 
 
-@pytest.mark.parametrize("kind", get_args(form.CurveKind))
+@pytest.mark.parametrize("kind", get_args(form.ActivationKind))
 @pytest.mark.parametrize("write", [to_tflite, to_onnx])
-def test_each_curve_is_true_in_int8_and_reads_back_as_one(kind, write):
-    source, graph, taps = activated(op := form.Curve(kind, 0.25 if kind == "leaky" else 1.0))
+def test_each_activation_is_true_in_int8_and_reads_back_as_one(kind, write):
+    source, graph, taps = activated(op := form.Activation(kind, 0.25 if kind == "leaky" else 1.0))
     if (kind, write) == ("erf", to_tflite):
         with pytest.raises(UnsupportedError, match=r"export it as \.onnx"):
             write(graph)
@@ -136,7 +136,7 @@ def test_each_curve_is_true_in_int8_and_reads_back_as_one(kind, write):
         assert [node.op for node in read_graph(write(graph)).nodes[2:-2]] == [op]
 
 
-@pytest.mark.parametrize("op", [form.Add(low=0), form.Curve("hard_swish")])
+@pytest.mark.parametrize("op", [form.Add(low=0), form.Activation("hard_swish")])
 def test_litert_runs_a_network_with_a_dead_block(op):
     net = Net(1, 64)
     alive = net.conv(4, 5)

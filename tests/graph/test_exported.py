@@ -46,9 +46,11 @@ def test_a_dilation_through_the_batch_becomes_one_convolution():
         ("gated-float.onnx", "gelu gelu_tanh silu hard_swish tanh"),
     ],
 )
-def test_each_activation_is_one_curve(name, expected):
-    curves = [node.op.kind for node in read_graph(EXPORTED / name).nodes if isinstance(node.op, form.Curve)]
-    assert curves == expected.split()
+def test_each_activation_is_one_operator(name, expected):
+    activations = [
+        node.op.kind for node in read_graph(EXPORTED / name).nodes if isinstance(node.op, form.Activation)
+    ]
+    assert activations == expected.split()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ def gated():
     net(form.AveragePool(form.Window(32)))
     net.conv(2, 1, low=0)
     net.conv(8, 1)
-    net(form.Mul(), signal, net(form.Curve("sigmoid")))
+    net(form.Mul(), signal, net(form.Activation("sigmoid")))
     return net
 
 

@@ -11,10 +11,10 @@ from support.stock import kinds
 from tapedge.graph import form, interpreter
 from tapedge.graph.draft import Draft
 from tapedge.graph.form import (
+    Activation,
     Add,
     AveragePool,
     Concat,
-    Curve,
     MaxPool,
     Mul,
     Pad,
@@ -89,19 +89,19 @@ MEANS8 = form.Conv(
         ([FLIP, HALVE], "Affine MaxPool"),
         ([conv(), HALVE, NORM, RELU], "Conv MaxPool"),
         ([conv(), HALVE, FLIP], "Conv MaxPool Affine"),
-        ([Curve("tanh"), HALVE], "MaxPool Curve"),
-        ([Curve("silu"), HALVE], "Curve MaxPool"),
-        ([Curve("leaky", -1), HALVE], "Curve MaxPool"),
+        ([Activation("tanh"), HALVE], "MaxPool Activation"),
+        ([Activation("silu"), HALVE], "Activation MaxPool"),
+        ([Activation("leaky", -1), HALVE], "Activation MaxPool"),
         ([NORM, (Mul(), None, 0, 1), RELU], "Affine Mul"),
-        ([Curve("sigmoid"), (Mul(), None, 1, 0)], "Curve"),
-        ([affine(1, 3, 0, 6), (Mul(), None, 0, 1), affine(1 / 6)], "Curve"),
+        ([Activation("sigmoid"), (Mul(), None, 1, 0)], "Activation"),
+        ([affine(1, 3, 0, 6), (Mul(), None, 0, 1), affine(1 / 6)], "Activation"),
         (
-            [affine(0.5), (affine(0.5**0.5), None, 0), Curve("erf"), affine(1, 1), (Mul(), None, 1, 4)],
-            "Curve",
+            [affine(0.5), (affine(0.5**0.5), None, 0), Activation("erf"), affine(1, 1), (Mul(), None, 1, 4)],
+            "Activation",
         ),
-        ([affine(1.001), Curve("sigmoid"), (Mul(), None, 0, 2)], "Affine Curve Mul"),
-        ([affine(np.array([1, 1, 2])), Curve("sigmoid"), (Mul(), None, 0, 2)], "Affine Curve Mul"),
-        ([Curve("sigmoid"), (Mul(high=50), None, 1, 0)], "Curve Mul"),
+        ([affine(1.001), Activation("sigmoid"), (Mul(), None, 0, 2)], "Affine Activation Mul"),
+        ([affine(np.array([1, 1, 2])), Activation("sigmoid"), (Mul(), None, 0, 2)], "Affine Activation Mul"),
+        ([Activation("sigmoid"), (Mul(high=50), None, 1, 0)], "Activation Mul"),
         ([conv(1), MEAN], "AveragePool Conv"),
         ([conv(1, low=0), MEAN], "Conv AveragePool"),
         ([conv(1), AveragePool(Window(3, 3, pad=(1, 0)), count_padding=True)], "Conv AveragePool"),
@@ -124,9 +124,9 @@ def test_float_rules(steps, expected):
         ([(conv8(), NARROW), (NORM, COARSE), (conv8(), FINE)], "Conv8 Affine8 Conv8"),
         ([(conv8(), NARROW), (affine(), COARSE), (conv8(), FINE)], "Conv8 Conv8"),
         ([(conv8(1), FINE), (MEAN, FINE)], "Conv8 AveragePool8"),
-        ([DEQUANTISE, Curve("elu"), (affine(), FINE)], "Curve8"),
-        ([(Curve("sigmoid"), Quant(1 / 256, -128)), (Mul(), FINE, 1, 2)], "Curve8"),
-        ([(Curve("sigmoid"), NARROW), (Mul(), FINE, 1, 2)], "Curve8 Mul8"),
+        ([DEQUANTISE, Activation("elu"), (affine(), FINE)], "Activation8"),
+        ([(Activation("sigmoid"), Quant(1 / 256, -128)), (Mul(), FINE, 1, 2)], "Activation8"),
+        ([(Activation("sigmoid"), NARROW), (Mul(), FINE, 1, 2)], "Activation8 Mul8"),
         ([(MEANS8, FINE)], "AveragePool8"),
         ([DEQUANTISE, HALVE, MEAN, (affine(), FINE)], "MaxPool8 AveragePool8"),
         (
@@ -185,7 +185,7 @@ def test_int8_graphs_keep_their_meaning_but_for_rounding():
     changed = 0
     for seed in range(80):
         steps = np.random.default_rng(seed).choice(
-            ["conv", "affine", "affine", "concat", "add", "max", "pad", "curve", "product"], 4
+            ["conv", "affine", "affine", "concat", "add", "max", "pad", "activation", "product"], 4
         )
         graph, inputs = random_graph(seed, True, list(steps))
         simpler = rewrite(graph)

@@ -125,7 +125,7 @@ def test_int8_operators_are_integer_and_within_a_step(operator):
     np.testing.assert_allclose(ours, theirs, atol=1.001 * operator[-1].scale, rtol=0)
     assert (
         set(kinds(read_graph(content)).split()[:-1])
-        & {"Conv", "Add", "Mul", "Curve", "AveragePool", "MaxPool"}
+        & {"Conv", "Add", "Mul", "Activation", "AveragePool", "MaxPool"}
         == set()
     )
 

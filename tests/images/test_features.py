@@ -12,7 +12,7 @@ from tapedge.images import counts, pyramid
 from tapedge.images.counts import MAX_SIDE, count_neighbours, window_products
 from tapedge.images.preprocess import foreground, preprocess, wavelet_filter
 from tapedge.images.read import Picture, read_image
-from tapedge.images.recipe import Recipe
+from tapedge.images.recipe import ImageRecipe
 from tapedge.images.texture import texture_features
 from tapedge_bench.engine.guarded import guarded
 from tapedge_bench.images.peer import peer_features
@@ -73,7 +73,7 @@ def test_the_markov_weights_of_a_field_made_with_known_ones():
 @pytest.mark.parametrize("side", [32, 201])
 @pytest.mark.filterwarnings("error")
 def test_features_are_finite_on_a_blank_image_and_on_one_dot(level, side):
-    grey, recipe = np.full((side, side), level, np.float32), Recipe(features="all", size=(side, side))
+    grey, recipe = np.full((side, side), level, np.float32), ImageRecipe(features="all", size=(side, side))
     assert np.isfinite(recipe.describe(Picture(grey))).sum() == recipe.feature_count == 129
     grey[3, 4] = 255 - level
     assert np.isfinite(recipe.describe(Picture(grey))).all()

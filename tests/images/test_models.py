@@ -14,7 +14,7 @@ from tapedge.errors import DataError, ModelError, SettingsError
 from tapedge.images.dataset import ImageSet
 from tapedge.images.judge import load_image_judge
 from tapedge.images.read import Picture
-from tapedge.images.recipe import Recipe
+from tapedge.images.recipe import ImageRecipe
 from tapedge_calibration.image_model import fit_image_model
 from tapedge_training.train.images import train_images
 
@@ -261,7 +261,10 @@ def test_welds_report_the_figure_by_film(shared, tmp_path):
 def test_validation_by_specimen_exposes_labels_that_only_the_specimen_explains():
     rng, specimens = np.random.default_rng(0), np.arange(240) % 40
     features = rng.normal(size=(40, 35))[specimens] + rng.normal(0, 0.1, (240, 35))
-    labels, recipe = np.array(["pore", "crack"])[specimens % 2], Recipe(features="texture", size=(48, 48))
+    labels, recipe = (
+        np.array(["pore", "crack"])[specimens % 2],
+        ImageRecipe(features="texture", size=(48, 48)),
+    )
     by_run, by_specimen = (
         fit_image_model(ImageSet(recipe, features, labels, names, [], features[:1], np.array([0])), "kelm")[1]
         for names in (np.full(240, ""), specimens.astype(str))

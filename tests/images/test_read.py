@@ -6,7 +6,7 @@ from support.textures import texture
 from tapedge.errors import DataError
 from tapedge.images.dataset import choose_recipe
 from tapedge.images.read import read_image
-from tapedge.images.recipe import Recipe, is_blank
+from tapedge.images.recipe import ImageRecipe, is_blank
 from tapedge.taps.table import Row
 
 GREY = texture("pore", np.random.default_rng(0))[:40]
@@ -63,7 +63,7 @@ def test_a_crop_cuts_away_the_frame_or_says_that_it_does_not_fit(tmp_path):
 @pytest.mark.parametrize("size", [(1, 1), (3, 500), (1500, 90)])
 def test_any_size_is_resampled_to_the_models(tmp_path, size, preprocess):
     Image.fromarray(GREY).resize(size).save(tmp_path / "a.png")
-    grey = Recipe(features="all", size=(48, 40), preprocess=preprocess).read(tmp_path / "a.png").pixels
+    grey = ImageRecipe(features="all", size=(48, 40), preprocess=preprocess).read(tmp_path / "a.png").pixels
     assert grey.shape == (40, 48)
     assert grey.dtype == np.float32
     assert is_blank(grey) == (size == (1, 1))

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from support.skipping import lacking
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Tensor, Window
 
@@ -53,14 +53,14 @@ class Net:
 
 
 def writable(graph):
-    """A random graph less what a writer refuses: weights with a zero point, and curves that TFLite lacks."""
+    """A random graph less what a writer refuses: weights with a zero point, and what TFLite lacks."""
 
     def changed(op):
         match op:
             case form.Conv() if op.weight_scales is not None:
                 return replace(op, weights=op.weights.clip(-127, 127))
-            case form.Curve("erf" | "elu"):
-                return form.Curve("elu")
+            case form.Activation("erf" | "elu"):
+                return form.Activation("elu")
         return op
 
     return replace(graph, nodes=tuple(replace(node, op=changed(node.op)) for node in graph.nodes))
@@ -76,9 +76,7 @@ def without_xnnpack(content, inputs):
 def in_tflite_runtime(folder, cases):
     """The answers of tflite-runtime 2.14, which needs NumPy 1, for a list of (content, inputs)."""
     if not (python := os.environ.get("TAPEDGE_TFLITE_RUNTIME_PYTHON")):
-        (pytest.fail if os.environ.get("TAPEDGE_CI") else pytest.skip)(
-            "TAPEDGE_TFLITE_RUNTIME_PYTHON is not set"
-        )
+        lacking("TAPEDGE_TFLITE_RUNTIME_PYTHON is not set")
     return _in_other_python([python], folder, cases, "tflite")
 
 

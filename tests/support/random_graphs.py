@@ -10,7 +10,7 @@ from tapedge.graph.form import Graph, Quant, Tensor, Window
 
 KINDS = (
     "conv conv conv depthwise affine affine max average add concat pad slice reshape transpose softmax "
-    "curve curve product"
+    "activation activation product"
 )
 MORE_KINDS = "function spectrum recurrent take shift conv2d conv2d depthwise2d max2d average2d"
 ALL_KINDS = f"{KINDS} {MORE_KINDS}".split()
@@ -164,8 +164,8 @@ class Builder:
         scale[0] *= self.pick(1, 1, 1, 100)
         self.add(form.Affine.of(self.last.channels, scale, shift, *self.bounds()))
 
-    def curve(self):
-        self.add(form.Curve(self.pick(*get_args(form.CurveKind)), self.pick(0.01, 0.3, -1.0, 1.5)))
+    def activation(self):
+        self.add(form.Activation(self.pick(*get_args(form.ActivationKind)), self.pick(0.01, 0.3, -1.0, 1.5)))
 
     def max(self):
         self.add(form.MaxPool(self.window(pool=True)))

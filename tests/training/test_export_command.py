@@ -54,7 +54,7 @@ def test_a_sigmoid_head_is_checked_and_judged_as_a_probability(cli, files, tmp_p
     body = listener()
     odds = form.Conv(np.float32([[[-1], [1]]]), np.zeros(1, "f"), form.Window(1))
     logit = form.apply(odds, [body.output], "logit")
-    head = form.apply(form.Curve("sigmoid"), [logit.output], "head")
+    head = form.apply(form.Activation("sigmoid"), [logit.output], "head")
     (tmp_path / "a.onnx").write_bytes(
         to_onnx(form.Graph(body.input, (*body.nodes, logit, head), head.output))
     )

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tapedge.images.dataset import choose_recipe, load_images
 from tapedge.images.judge import ImageJudge
-from tapedge.images.recipe import Recipe
+from tapedge.images.recipe import ImageRecipe
 from tapedge.inspection.judging.verdict import Verdict
 from tapedge.taps.table import read_table
 from tapedge.taps.tapset import classes_of, targets_of
@@ -33,7 +33,7 @@ def main(data: Path, foreign: list[Path], arch: str = "auto") -> None:
     halves = specimen_folds(targets_of(names, classes_of(names)), [row.specimen for row in rows], folds=2)[0]
     known, unseen = ([rows[number] for number in half] for half in halves)
     kelm, card = fit_image_model(load_images(known, choose_recipe(known, features_for(arch))), arch)
-    judge = ImageJudge(card, Recipe.model_validate(card.recipe), kelm)
+    judge = ImageJudge(card, ImageRecipe.model_validate(card.recipe), kelm)
     print(f"| {len(unseen):,} unseen images | Right class, % | Unsure, % | Wrong and not unsure, % |")
     print("|---|---|---|---|")
     with TemporaryDirectory() as folder:

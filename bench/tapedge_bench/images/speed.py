@@ -14,7 +14,7 @@ import typer
 from tapedge.graph.formats.npz import npz_bytes
 from tapedge.images.dataset import COPY_EVERY, ImageSet, choose_recipe, load_images
 from tapedge.images.judge import ImageJudge
-from tapedge.images.recipe import Recipe
+from tapedge.images.recipe import ImageRecipe
 from tapedge.taps.table import read_table
 from tapedge_bench.images.peer import peer_features
 from tapedge_bench.images.subset import as_loaded_for
@@ -36,7 +36,7 @@ def fit(images: ImageSet, arch: str) -> ImageJudge:
         f"peak memory so far {peak_resident_mb():,.0f} MB",
         flush=True,
     )
-    return ImageJudge(card, Recipe.model_validate(card.recipe), kelm)
+    return ImageJudge(card, ImageRecipe.model_validate(card.recipe), kelm)
 
 
 def enlarged(images: ImageSet, count: int) -> ImageSet:

@@ -10,8 +10,8 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.graph import form
-from tapedge.graph.curves import curve_at
 from tapedge.graph.form import KEEPS_QUANT, Graph, Quant, Tensor
+from tapedge.graph.functions import activation_at
 from tapedge.graph.interpreter import evaluate
 from tapedge_calibration.quantise.precision import Int8Part
 from tapedge_calibration.quantise.ranges import Ranges, across, finished_after
@@ -19,7 +19,7 @@ from tapedge_calibration.quantise.ties import Ties
 
 ZERO_POINTS = np.arange(-128, 128)
 FLAT = 1e-3
-"""A curve counts as flat where it stays within this share of its range."""
+"""An activation counts as flat where it stays within this share of its range."""
 LEAST_UNIT = 1e-6
 LEAST_SCALE = 1e-12
 MOST_GAIN = 8
@@ -100,16 +100,16 @@ def _needed(part: Int8Part, ranges: Ranges, ties: Ties) -> Array:
                 kept = np.clip(needed[:, ties.lanes[node.output]], op.low, op.high)
                 before = (kept - op.shift) / np.where(op.scale == 0, 1, op.scale)
                 ends = np.clip(np.sort(before, axis=0), *ends)
-            elif isinstance(op, form.Curve) and node.output not in part.outputs:
+            elif isinstance(op, form.Activation) and node.output not in part.outputs:
                 ends = _sloping(op, ends)
             need(x, ends)
     return np.where(needed[0] <= needed[1], needed, 0.0)
 
 
-def _sloping(op: form.Curve, ends: Array) -> Array:
-    """(2, channels): `ends`, less the stretch at each over which the curve is flat."""
+def _sloping(op: form.Activation, ends: Array) -> Array:
+    """(2, channels): `ends`, less the stretch at each over which the activation is flat."""
     grid = across(ends)
-    values = curve_at(op, grid)
+    values = activation_at(op, grid)
     first, last = ((np.abs(y - y[0]) > FLAT * np.ptp(y, axis=0)).argmax(0) for y in (values, values[::-1]))
     return np.sort(np.take_along_axis(grid, np.array([(first - 1).clip(0), -last.clip(1)]), 0), axis=0)
 
@@ -139,7 +139,9 @@ def _best_zero_point(low: Array, high: Array, plain: Array) -> tuple[int, Array]
 def _coarsen_dead_outputs(part: Int8Part, ties: Ties, scales: Array) -> None:
     """An output that was zero on every tap has been given the least scale of all."""
     for node in part.nodes:
-        if isinstance(op := node.op, form.Add) or (isinstance(op, form.Curve) and op.kind == "hard_swish"):
+        if isinstance(op := node.op, form.Add) or (
+            isinstance(op, form.Activation) and op.kind == "hard_swish"
+        ):
             least = max(scales[ties.lanes[x][0]] for x in node.inputs) / MOST_REFINEMENT
             lanes = ties.groups[ties.group[node.output]]
             scales[lanes] = np.maximum(scales[lanes], np.float32(least))

@@ -31,7 +31,7 @@ def int8_part(graph: Graph, spoiled: Collection[Node] = ()) -> Int8Part:
     parts: Counter[str] = Counter()
     # From the end, so that a part is counted once, at its last layer.
     for node in reversed(graph.nodes):
-        final_sigmoid = node.op == form.Curve("sigmoid") and node.output in graph.outputs.values()
+        final_sigmoid = node.op == form.Activation("sigmoid") and node.output in graph.outputs.values()
         if isinstance(node.op, FLOAT_ONLY) or final_sigmoid:
             members = {node, *_feeding(node, makers)}
             if _compresses(node.op) and any(graph.input in each.inputs for each in members):
@@ -82,7 +82,7 @@ def _feeding(node: Node, makers: dict[Tensor, Node]) -> set[Node]:
             return back(lambda _: True, lambda op: not _gives_odds(op))
         case form.Function("sqrt" | "rsqrt" | "reciprocal"):
             # As in a layer norm: its sums of squares, back to the values whose mean it takes.
-            return back(lambda op: not _is_learnt(op), lambda op: not isinstance(op, form.Curve))
+            return back(lambda op: not _is_learnt(op), lambda op: not isinstance(op, form.Activation))
         case form.Recurrent():
             return back(lambda op: isinstance(op, form.Conv), lambda _: False)
     return set()
@@ -100,7 +100,7 @@ def _compresses(op: form.Op) -> bool:
 
 def _gives_odds(op: form.Op) -> bool:
     """A log after it only undoes it, as in a softplus or the log of a softmax."""
-    return op in (form.Softmax(), form.Curve("sigmoid"), form.Function("exp"))
+    return op in (form.Softmax(), form.Activation("sigmoid"), form.Function("exp"))
 
 
 def _name_of(op: form.Op) -> str | None:

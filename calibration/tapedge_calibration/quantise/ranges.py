@@ -7,8 +7,8 @@ import numpy as np
 from tapedge.arrays import Array, Floats
 from tapedge.errors import DataError
 from tapedge.graph import form
-from tapedge.graph.curves import curve_at
 from tapedge.graph.form import Graph, Node, Quant, Tensor
+from tapedge.graph.functions import activation_at
 from tapedge.graph.interpreter import evaluate
 from tapedge.graph.scales import real_range
 from tapedge_calibration.quantise.precision import Int8Part
@@ -21,7 +21,7 @@ WILDEST, MOST_GROWTH = 0.9, 8.0
 THIN_TAIL = 1.1
 """So much of the ratio of the largest value to the top tenth's least is no sign of a heavy tail."""
 FIXED_SCALES = {"sigmoid": Quant(1 / 256, -128), "tanh": Quant(1 / 128, 0)}
-"""TFLite rounds these curves so, whatever comes next. Where it costs under a bit, they keep that range."""
+"""TFLite rounds these so, whatever comes next. Where it costs under a bit, they keep that range."""
 
 Ranges = dict[Tensor, Array]
 """(2, channels): the least and the greatest value."""
@@ -82,7 +82,7 @@ def measure_ranges(graph: Graph, part: Int8Part, sample: Sample) -> Ranges:
             found = np.clip(wide, *found)
         elif isinstance(node.op, form.MaxPool):
             found[0] = np.clip(wide[0], *found)
-        elif isinstance(node.op, form.Curve) and node.op.kind in FIXED_SCALES:
+        elif isinstance(node.op, form.Activation) and node.op.kind in FIXED_SCALES:
             whole = real_range(FIXED_SCALES[node.op.kind])
             if np.ptp(np.append(found, 0)) > np.ptp(whole) / 2:
                 found[0], found[1] = whole
@@ -167,9 +167,9 @@ def _union(first: Array, second: Array) -> Array:
 
 
 def _reachable(node: Node, ranges: Ranges) -> Array:
-    """What a curve or a monotonic operator makes of its inputs' ranges."""
-    if isinstance(node.op, form.Curve):
-        values = curve_at(node.op, across(ranges[node.inputs[0]]))
+    """What an activation or a monotonic operator makes of its inputs' ranges."""
+    if isinstance(node.op, form.Activation):
+        values = activation_at(node.op, across(ranges[node.inputs[0]]))
         return np.array([values.min(axis=0), values.max(axis=0)])
     ends = [np.broadcast_to(ranges[x][:, :, None].astype(np.float32), (2, *x.shape)) for x in node.inputs]
     values = evaluate(node, ends)

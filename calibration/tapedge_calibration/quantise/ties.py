@@ -59,13 +59,13 @@ class Ties:
 
 
 def _keeps_units(op: form.Op) -> bool:
-    leaky = isinstance(op, form.Curve) and op.kind == "leaky"
+    leaky = isinstance(op, form.Activation) and op.kind == "leaky"
     return leaky or isinstance(op, form.Add | form.AveragePool | form.Mul)
 
 
 def _plain(node: Node) -> tuple[Tensor, ...]:
     """The tensors whose true values this node needs."""
-    if isinstance(node.op, form.Curve) and not _keeps_units(node.op):
+    if isinstance(node.op, form.Activation) and not _keeps_units(node.op):
         return node.inputs[0], node.output
     return node.inputs[1:] if isinstance(node.op, form.Mul) else ()
 
@@ -104,7 +104,7 @@ def _anchors(node: Node) -> tuple[Tensor, ...]:
     match op:
         case form.Conv() | form.Add() | form.Affine():
             unshifted = not (np.any(op.low) and np.any(op.high))
-        case form.Curve() | form.Mul():
+        case form.Activation() | form.Mul():
             unshifted = True
         case form.Pad():
             unshifted = any(op.time)

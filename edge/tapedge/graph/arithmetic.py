@@ -1,6 +1,6 @@
 """The constants of int8 arithmetic, derived once for the interpreter and the compiler.
 
-Sums of products are exact in int32. An int8 `Curve` is a table. All else is one of two steps, which give
+Sums of products are exact in int32. An int8 `Activation` is a table. All else is one of two steps, which give
 the same bits on every CPU because each float operation is rounded on its own (never a fused multiply-add):
 
 `Rescale`    clip(float32(x) * gain + offset, low, high), and for an int8 result, that plus the zero
@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tapedge.arrays import Array, Floats
-from tapedge.graph.curves import curve_at
-from tapedge.graph.form import Add, Affine, AveragePool, Conv, Curve, Mul, Quant
+from tapedge.graph.form import Activation, Add, Affine, AveragePool, Conv, Mul, Quant
+from tapedge.graph.functions import activation_at
 
 MIN_FRACTION_BITS = 3
 MAX_FRACTION_BITS = 7
@@ -133,7 +133,7 @@ def mul_step(
     return _rescale(np.full(channels, gain), 0, op.low, op.high, target)
 
 
-def curve_table(op: Curve, source: Quant, target: Quant) -> Array:
+def activation_table(op: Activation, source: Quant, target: Quant) -> Array:
     """The output for each int8 input, indexed by the input's bits."""
     inputs = np.arange(256).astype(np.int8).astype(np.float64)
-    return stored(curve_at(op, (inputs - source.zero_point) * source.scale), target).astype(np.int8)
+    return stored(activation_at(op, (inputs - source.zero_point) * source.scale), target).astype(np.int8)

@@ -143,10 +143,10 @@ class Expression:
         return self.then(form.Function("rsqrt"))
 
     def sigmoid(self) -> "Expression":
-        return self.then(form.Curve("sigmoid"))
+        return self.then(form.Activation("sigmoid"))
 
     def tanh(self) -> "Expression":
-        return self.then(form.Curve("tanh"))
+        return self.then(form.Activation("tanh"))
 
     def softmax(self) -> "Expression":
         """Over the channels."""

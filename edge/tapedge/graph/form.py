@@ -25,7 +25,7 @@ MAX_NODES = 10_000
 MAX_SPECTRUM_SIZE = 1 << 16
 
 Shape = tuple[int, int]
-CurveKind = Literal["leaky", "elu", "sigmoid", "tanh", "erf", "gelu", "gelu_tanh", "silu", "hard_swish"]
+ActivationKind = Literal["leaky", "elu", "sigmoid", "tanh", "erf", "gelu", "gelu_tanh", "silu", "hard_swish"]
 FunctionKind = Literal["log", "exp", "sqrt", "rsqrt", "reciprocal", "abs"]
 
 
@@ -178,13 +178,13 @@ class Affine:
 
 
 @dataclass(frozen=True)
-class Curve:
+class Activation:
     """An activation that no clip can express. `slope` scales the part below zero of `leaky` and `elu`.
 
     An int8 input and output each have their own scale.
     """
 
-    kind: CurveKind
+    kind: ActivationKind
     slope: float = 1.0
 
     @property
@@ -331,7 +331,7 @@ class LogSoftmax:
 
 _Move = Concat | Pad | Slice | Take | Reshape | Transpose
 _Real = Function | Spectrum | Recurrent | Softmax | LogSoftmax
-Op = Conv | Affine | Curve | MaxPool | AveragePool | Add | Mul | _Real | _Move
+Op = Conv | Affine | Activation | MaxPool | AveragePool | Add | Mul | _Real | _Move
 
 FLOAT_ONLY = (Function, Spectrum, Recurrent, Softmax, LogSoftmax)
 """Operators with no int8 form."""
@@ -432,8 +432,8 @@ def _shape_after(op: Op, inputs: Sequence[Tensor]) -> Shape:
                 )
             _require(np.isfinite([op.scale, op.shift]).all(), "a finite scale and shift")
             _require((op.low <= op.high).all(), "a lower bound below the upper one")
-        case Curve():
-            _require(op.kind in get_args(CurveKind) and abs(op.slope) < 1e30, f"a valid {op}")
+        case Activation():
+            _require(op.kind in get_args(ActivationKind) and abs(op.slope) < 1e30, f"a valid {op}")
         case Function():
             _require(op.kind in get_args(FunctionKind), f"a valid {op}")
         case Spectrum():

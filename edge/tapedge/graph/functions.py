@@ -1,16 +1,16 @@
-"""What each kind of `Curve` and `Function` computes, in float64."""
+"""What each kind of `Activation` and `Function` computes, in float64."""
 
 from math import erf, pi, sqrt
 
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.graph.form import Curve, Function
+from tapedge.graph.form import Activation, Function
 
 GELU_GAIN, GELU_CUBIC = sqrt(2 / pi), 0.044715
 
 
-def curve_at(op: Curve, values: Array) -> Array:
+def activation_at(op: Activation, values: Array) -> Array:
     x = values.astype(np.float64)
     match op.kind:
         case "leaky":
@@ -24,11 +24,11 @@ def curve_at(op: Curve, values: Array) -> Array:
         case "erf":
             y = np.fromiter(map(erf, x.flat), np.float64, x.size).reshape(x.shape)
         case "gelu":
-            y = x * (1 + curve_at(Curve("erf"), x / sqrt(2))) / 2
+            y = x * (1 + activation_at(Activation("erf"), x / sqrt(2))) / 2
         case "gelu_tanh":
             y = x * (1 + np.tanh(GELU_GAIN * x * (1 + GELU_CUBIC * x * x))) / 2
         case "silu":
-            y = x * curve_at(Curve("sigmoid"), x)
+            y = x * activation_at(Activation("sigmoid"), x)
         case "hard_swish":
             y = x * np.clip(x / 6 + 0.5, 0, 1)
     return y

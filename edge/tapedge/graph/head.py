@@ -2,7 +2,7 @@
 
 from tapedge.errors import ModelError
 from tapedge.graph.draft import Draft
-from tapedge.graph.form import Affine, Conv, Curve, Graph, Reshape, Softmax, Transpose
+from tapedge.graph.form import Activation, Affine, Conv, Graph, Reshape, Softmax, Transpose
 
 
 def gives_probabilities(graph: Graph) -> bool:
@@ -11,7 +11,9 @@ def gives_probabilities(graph: Graph) -> bool:
     last = makers.get(graph.output)
     while last and isinstance(last.op, Affine | Reshape | Transpose):
         last = makers.get(last.inputs[0])
-    return bool(last and (last.op == Softmax() or (last.op == Curve("sigmoid") and graph.output.size == 1)))
+    return bool(
+        last and (last.op == Softmax() or (last.op == Activation("sigmoid") and graph.output.size == 1))
+    )
 
 
 def up_to_features(graph: Graph) -> Graph:

@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tapedge.arrays import Array, Floats
 from tapedge.graph import arithmetic, form
 from tapedge.graph.arithmetic import FixedPoint, Rescale
-from tapedge.graph.curves import curve_at, function_at
 from tapedge.graph.form import Graph, Node, Tensor, Window
+from tapedge.graph.functions import activation_at, function_at
 
 VALUES_AT_ONCE = 1 << 20
 """A large batch is run in parts whose largest tensor has about this many values."""
@@ -58,10 +58,10 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
         case form.Affine():
             affine = arithmetic.affine_step(op, source.quant, target)
             return _fixed_point(x, affine) if isinstance(affine, FixedPoint) else _rescale(x, affine)
-        case form.Curve():
+        case form.Activation():
             if source.quant and target:
-                return np.asarray(arithmetic.curve_table(op, source.quant, target)[x.view(np.uint8)])
-            return curve_at(op, x).astype(np.float32)
+                return np.asarray(arithmetic.activation_table(op, source.quant, target)[x.view(np.uint8)])
+            return activation_at(op, x).astype(np.float32)
         case form.Function():
             with np.errstate(all="ignore"):
                 return function_at(op, x).astype(np.float32)
@@ -147,7 +147,7 @@ def _convolve(op: form.Conv, x: Array) -> Array:
 
 def _recur(op: form.Recurrent, x: Array) -> Floats:
     def sigmoid(values: Array) -> Array:
-        return curve_at(form.Curve("sigmoid"), values)
+        return activation_at(form.Activation("sigmoid"), values)
 
     state = cell = np.zeros((len(x), op.units))
     states = []

@@ -14,7 +14,7 @@ from tapedge.errors import DataError
 from tapedge.images.colour import is_coloured
 from tapedge.images.counts import MAX_SIDE
 from tapedge.images.read import Box, Picture, read_image
-from tapedge.images.recipe import MIN_SIDE, FeatureSet, Recipe, is_blank, resampled
+from tapedge.images.recipe import MIN_SIDE, FeatureSet, ImageRecipe, is_blank, resampled
 from tapedge.images.rows import repeated, row_problem
 from tapedge.taps.problems import report_problems, say_left_out
 from tapedge.taps.table import Row
@@ -31,7 +31,7 @@ class ImageSet:
     Resampling changes fine texture, so a model that never met it misnames images of other sizes.
     """
 
-    recipe: Recipe
+    recipe: ImageRecipe
     features: Array
     labels: Array
     specimens: Array
@@ -46,7 +46,7 @@ class ImageSet:
 
 def choose_recipe(
     rows: Sequence[Row], features: FeatureSet, crop: Box | None = None, preprocess: bool = False
-) -> Recipe:
+) -> ImageRecipe:
     """The usual size of these images, and their range rounded out to a power of two.
 
     So 12-bit data in a 16-bit file fills the grey levels, and brightness still compares between images.
@@ -63,7 +63,7 @@ def choose_recipe(
     below, above = (
         float(255 * 2 ** np.ceil(np.log2(end / 255))) if end else 0.0 for end in (-lowest, highest)
     )
-    return Recipe(
+    return ImageRecipe(
         features=features,
         size=(width, height),
         one_size=set(sizes) == {(width, height)},
@@ -75,7 +75,7 @@ def choose_recipe(
     )
 
 
-def load_images(rows: Iterable[Row], recipe: Recipe, problems: Sequence[str] = ()) -> ImageSet:
+def load_images(rows: Iterable[Row], recipe: ImageRecipe, problems: Sequence[str] = ()) -> ImageSet:
     """An image that comes twice is kept once. Any problem, or any given, is an error that lists them all."""
     found, repeats = list(problems), list[str]()
     features: list[Array] = []

@@ -17,7 +17,7 @@ from tapedge.graph.kelm_file import holds_matrices, read_kelm
 from tapedge.graph.modelfile import naming, read_model_bytes
 from tapedge.images.colour import is_coloured
 from tapedge.images.read import Picture
-from tapedge.images.recipe import Recipe, descriptor_of, is_blank, recipe_of
+from tapedge.images.recipe import ImageRecipe, descriptor_of, is_blank, recipe_of
 from tapedge.inspection.judging.checks import IMAGE_FACTS
 from tapedge.inspection.judging.outputs import probed
 from tapedge.inspection.judging.verdict import Judgement, Rule, Verdict
@@ -28,7 +28,7 @@ class ImageJudge:
     """`model` takes the recipe's features or, if it is a network, the image itself."""
 
     card: Card
-    recipe: Recipe
+    recipe: ImageRecipe
     model: Kelm | Model
 
     @property
@@ -43,7 +43,7 @@ class ImageJudge:
         return self.judge(*self.recipe.views(path))
 
     def judge(self, likelier: Picture, other: Picture | None = None) -> Judgement:
-        """For a KELM; takes `Recipe.views`. The other view can find a defect, but never give green."""
+        """For a KELM; takes `ImageRecipe.views`. The other view can find a defect, but never give green."""
         second = None if other is None else self._judge(other)
         if second is None or second.verdict != Verdict.DEFECT:
             return self._judge(likelier)

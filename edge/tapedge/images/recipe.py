@@ -25,7 +25,7 @@ FeatureSet = Literal["texture", "all"]
 Side = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
 
 
-class Recipe(Part):
+class ImageRecipe(Part):
     """Crop, resample to `size` (width, height), and scale so that `black` + `span` is white.
 
     one_size: the training images all had that size, so none was resampled.
@@ -88,9 +88,9 @@ class Recipe(Part):
         return np.concatenate([*found, colours] if self.coloured else found)
 
 
-def recipe_of(card: Card) -> Recipe:
+def recipe_of(card: Card) -> ImageRecipe:
     try:
-        return Recipe.model_validate(card.recipe)
+        return ImageRecipe.model_validate(card.recipe)
     except ValidationError as error:
         raise ModelError(
             "its card describes images in a way that is damaged or newer than this tapedge"

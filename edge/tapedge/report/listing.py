@@ -14,7 +14,7 @@ PAGE = 12
 Filter = Literal["all", "open", "defect", "unsure", "retap", "green", "reviewed"]
 
 
-class View(BaseModel):
+class Selection(BaseModel):
     """The page keeps this in its address, so that a reload comes back to it.
 
     follow: go on to whichever job the instrument takes up. The spot is `tap`, or the cell at `x`, `y`.
@@ -37,7 +37,7 @@ class View(BaseModel):
 class Listing:
     """Files are listed in their order, and live taps newest first. Under a map, only those to review."""
 
-    def __init__(self, report: Report, view: View) -> None:
+    def __init__(self, report: Report, view: Selection) -> None:
         self._report, self._view, self._items = report, view, report.items
         self.filter = view.filter or ("open" if report.chart else "all")
         self._newest_first = not (report.chart or report.survey.job.from_files)

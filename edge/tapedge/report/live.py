@@ -8,7 +8,7 @@ from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Entry, Event, Job, Status
 from tapedge.report.content import Report
 from tapedge.report.drawing import number
-from tapedge.report.listing import Listing, View
+from tapedge.report.listing import Listing, Selection
 from tapedge.report.markup import render
 from tapedge.report.spot import spot_part
 from tapedge.rig.system import SLOW_WATCHDOG_S
@@ -72,7 +72,7 @@ def overrule_of_last(report: Report, status: Status) -> Event | None:
     return report.survey.overrules.get(last.seq) if last and is_shown else None
 
 
-def job_parts(report: Report, view: View, *, live: bool) -> dict[str, Any]:
+def job_parts(report: Report, view: Selection, *, live: bool) -> dict[str, Any]:
     """The parts of the page that are drawn from the job."""
     chart, listing = report.chart, Listing(report, view)
     heat = bool(chart and chart.has_scores and view.layer == "score")

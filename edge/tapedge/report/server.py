@@ -29,7 +29,7 @@ from tapedge.inspection.scan import Lattice
 from tapedge.report import live
 from tapedge.report.access import address_of, guard, token_for
 from tapedge.report.content import Report
-from tapedge.report.listing import View
+from tapedge.report.listing import Selection
 from tapedge.report.markup import render
 from tapedge.report.spot import good_clip, preview
 from tapedge.report.survey import Survey
@@ -152,20 +152,20 @@ def _add_state(app: Flask, logs: _Logs) -> None:
 
     @app.get("/state")
     def state() -> dict[str, Any]:
-        """All that the page shows, for a `View`. `asked` is a request that the instrument may refuse.
+        """All that the page shows, for a `Selection`. `asked` is a request that the instrument may refuse.
 
         `seen` has the `stamps` of the last answer; a part that the browser has already is left out.
         """
-        view, asked = View.model_validate(request.args.to_dict()), request.args.get("asked", type=int)
+        view, asked = Selection.model_validate(request.args.to_dict()), request.args.get("asked", type=int)
         seen = set(request.args.get("seen", "").split())
         with logs.open() as log:
-            view = view if view.log == log.identity else View()
+            view = view if view.log == log.identity else Selection()
             told, jobs, last_event = log.status(), log.jobs(), log.last_event()
             status = told if told and live.is_answering(log, told) else None
             last = (log.last_live_job() if told else log.job()) if jobs else None
             chosen = view.job if any(each.id == view.job for each in jobs) else last and last.id
             number = (view.follow and told and told.job) or chosen
-            view = view if number == view.job else View(layer=view.layer)
+            view = view if number == view.job else Selection(layer=view.layer)
             refusals = (each for each in log.events(after=asked) if each.kind == "refusal") if asked else ()
             found: dict[str, Any] = {
                 "log": log.identity,

@@ -13,7 +13,7 @@ from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Clip, Entry
 from tapedge.inspection.log.review import classes_for
 from tapedge.report.content import Report
-from tapedge.report.listing import Listing, View
+from tapedge.report.listing import Listing, Selection
 from tapedge.report.markup import render
 from tapedge.report.plots import plots_of
 from tapedge.report.survey import MATCH, PASS, SKIPPED
@@ -21,7 +21,7 @@ from tapedge.report.survey import MATCH, PASS, SKIPPED
 _PREVIEW_PIXELS = 1000
 
 
-def spot_part(report: Report, view: View, listing: Listing) -> dict[str, Any] | None:
+def spot_part(report: Report, view: Selection, listing: Listing) -> dict[str, Any] | None:
     """None if nothing is selected. A cell shows whichever tap now stands for it."""
     log, survey, chart = report.log, report.survey, report.chart
     entry = log.entry(view.tap) if view.tap else None

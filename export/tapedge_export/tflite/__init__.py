@@ -10,7 +10,7 @@ from tapedge.graph import form
 from tapedge.graph.form import Graph, Node, Tensor
 from tapedge.graph.unroll import unrolled
 from tapedge_export.lowering import Grid, Step, binding_bounds, rescales, result_shape, steps_of
-from tapedge_export.tflite.builder import FileBuilder, Value
+from tapedge_export.tflite.builder import FileBuilder, LiteTensor
 from tapedge_export.tflite.operators import Operators
 from tapedge_export.tflite.spectrum import spectrum
 
@@ -32,7 +32,7 @@ class _Writer:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.operators = graph, Operators(FileBuilder())
-        self.held: dict[Tensor, tuple[Value, bool]] = {}
+        self.held: dict[Tensor, tuple[LiteTensor, bool]] = {}
 
     def content(self, input_shape: Sequence[int]) -> bytes:
         operators = self.operators
@@ -41,7 +41,7 @@ class _Writer:
         for step in steps_of(self.graph):
             operators.name = step.name
             self.held[step.node.output] = self._write(step)
-        results: dict[str, Value] = {}
+        results: dict[str, LiteTensor] = {}
         for name, tensor in self.graph.outputs.items():
             x = self._as_result(tensor)
             if x in (source, *results.values()):  # A tensor has only one name.
@@ -49,7 +49,7 @@ class _Writer:
             results[name] = x
         return operators.file.finish(source, results)
 
-    def _write(self, step: Step) -> tuple[Value, bool]:
+    def _write(self, step: Step) -> tuple[LiteTensor, bool]:
         node = step.node
         x = node.inputs[0]
         value, time_major = self.held[x]
@@ -66,17 +66,17 @@ class _Writer:
                 return spectrum(self.operators, node.op, value), True
         return self.operators.compute(node, list(map(self._image, node.inputs, step.grids))), True
 
-    def _image(self, tensor: Tensor, grid: Grid) -> Value:
+    def _image(self, tensor: Tensor, grid: Grid) -> LiteTensor:
         """(1, rows, columns, channels); a signal is one row."""
         shape = (1, 1, *grid, tensor.channels)[-4:]
         image = self.operators.reshaped(self._turned(tensor, time_major=True), shape)
         self.held[tensor] = image, True
         return image
 
-    def _as_result(self, tensor: Tensor) -> Value:
+    def _as_result(self, tensor: Tensor) -> LiteTensor:
         return self.operators.reshaped(self._turned(tensor, time_major=False), result_shape(tensor))
 
-    def _turned(self, tensor: Tensor, time_major: bool) -> Value:
+    def _turned(self, tensor: Tensor, time_major: bool) -> LiteTensor:
         """The tensor's values in that order, in any shape."""
         x, held_time_major = self.held[tensor]
         if time_major == held_time_major or 1 in tensor.shape:

@@ -21,7 +21,7 @@ TYPES = {
 
 
 @dataclass(frozen=True)
-class Value:
+class LiteTensor:
     """A tensor that the file computes: int8 when it has a `Quant`, and otherwise float32 or complex64."""
 
     index: int
@@ -36,9 +36,13 @@ class FileBuilder:
         """The number of each distinct constant's buffer."""
         self._codes: list[tuple[int, int]] = []
 
-    def value(self, name: str, shape: Sequence[int], quant: Quant | None, kind: str = "float32") -> Value:
+    def value(
+        self, name: str, shape: Sequence[int], quant: Quant | None, kind: str = "float32"
+    ) -> LiteTensor:
         parameters = _parameters([quant.scale], quant.zero_point) if quant else None
-        return Value(self._tensor(name, shape, "int8" if quant else kind, parameters), tuple(shape), quant)
+        return LiteTensor(
+            self._tensor(name, shape, "int8" if quant else kind, parameters), tuple(shape), quant
+        )
 
     def constant(self, values: Array, scales: Array | None = None, zero_point: int = 0, axis: int = 0) -> int:
         """The index of a new constant; `scales` holds one, or one for each place on `axis`."""
@@ -46,7 +50,9 @@ class FileBuilder:
         parameters = None if scales is None else _parameters(scales, zero_point, axis)
         return self._tensor(None, values.shape, values.dtype.name, parameters, buffer)
 
-    def operator(self, kind: str, version: int, inputs: Sequence[int], output: Value, options: Any) -> None:
+    def operator(
+        self, kind: str, version: int, inputs: Sequence[int], output: LiteTensor, options: Any
+    ) -> None:
         code = getattr(schema.BuiltinOperator, kind), version
         if code not in self._codes:
             self._codes.append(code)
@@ -58,7 +64,7 @@ class FileBuilder:
             )
         self._graph.operators.append(operator)
 
-    def finish(self, source: Value, results: Mapping[str, Value]) -> bytes:
+    def finish(self, source: LiteTensor, results: Mapping[str, LiteTensor]) -> bytes:
         self._graph.inputs, self._graph.outputs = [source.index], [x.index for x in results.values()]
         for name, result in results.items():
             self._graph.tensors[result.index].name = name

@@ -21,15 +21,15 @@ from tapedge_export.lowering import (
     eight_bit_weights,
     rescales,
 )
-from tapedge_export.tflite.builder import FileBuilder, Value
+from tapedge_export.tflite.builder import FileBuilder, LiteTensor
 
 ROWS, TIME, CHANNELS = 1, 2, 3
-Activation = schema.ActivationFunctionType
+Fused = schema.ActivationFunctionType
 FUSED_CLIPS = {
-    (-inf, inf): Activation.NONE,
-    (0.0, inf): Activation.RELU,
-    (0.0, 6.0): Activation.RELU6,
-    (-1.0, 1.0): Activation.RELU_N1_TO_1,
+    (-inf, inf): Fused.NONE,
+    (0.0, inf): Fused.RELU,
+    (0.0, 6.0): Fused.RELU6,
+    (-1.0, 1.0): Fused.RELU_N1_TO_1,
 }
 INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "QUANTIZE": 1, "RESHAPE": 1, "ELU": 1, "HARD_SWISH": 1}
 """The version at which an operator first took int8, where that is not 2."""
@@ -43,7 +43,7 @@ class Operators:
     def __init__(self, file: FileBuilder) -> None:
         self.file, self.name = file, "input"
 
-    def compute(self, node: Node, inputs: list[Value]) -> Value:
+    def compute(self, node: Node, inputs: list[LiteTensor]) -> LiteTensor:
         op, x, target = node.op, inputs[0], node.output.quant
         shape = x.shape
         match op:
@@ -51,8 +51,8 @@ class Operators:
                 return self._convolve(op, x, op.low, op.high, target)
             case form.Affine():
                 return self._affine(op, x, target)
-            case form.Curve():
-                return self._curve(op, x, target)
+            case form.Activation():
+                return self._activation(op, x, target)
             case form.Function("reciprocal"):
                 return self.emit("DIV", [np.ones(1, np.float32), x], shape, None, schema.DivOptionsT())
             case form.Function():
@@ -81,27 +81,27 @@ class Operators:
         assert isinstance(op, form.Softmax)
         return self.emit("SOFTMAX", [x], shape, None, schema.SoftmaxOptionsT(beta=1.0))
 
-    def _curve(self, op: form.Curve, x: Value, target: Quant | None) -> Value:
+    def _activation(self, op: form.Activation, x: LiteTensor, target: Quant | None) -> LiteTensor:
         match op:
-            case form.Curve("sigmoid" | "tanh"):
+            case form.Activation("sigmoid" | "tanh"):
                 kind = "TANH" if op.kind == "tanh" else "LOGISTIC"
                 return self.convert(self.emit(kind, [x], x.shape, target and FIXED_SCALES[op.kind]), target)
-            case form.Curve("silu"):
-                gate = self._curve(form.Curve("sigmoid"), x, target and FIXED_SCALES["sigmoid"])
+            case form.Activation("silu"):
+                gate = self._activation(form.Activation("sigmoid"), x, target and FIXED_SCALES["sigmoid"])
                 return self.emit("MUL", [x, gate], x.shape, target, schema.MulOptionsT())
-            case form.Curve("leaky", slope):
+            case form.Activation("leaky", slope):
                 return self.emit("LEAKY_RELU", [x], x.shape, target, schema.LeakyReluOptionsT(slope))
-            case form.Curve("gelu" | "gelu_tanh"):
+            case form.Activation("gelu" | "gelu_tanh"):
                 return self.emit("GELU", [x], x.shape, target, schema.GeluOptionsT(op.kind == "gelu_tanh"))
-            case form.Curve("hard_swish") | form.Curve("elu", 1):
+            case form.Activation("hard_swish") | form.Activation("elu", 1):
                 return self.emit(op.kind.upper(), [x], x.shape, target)
         raise UnsupportedError("TFLite has no erf, and no ELU whose alpha is not 1; export it as .onnx.")
 
-    def _affine(self, op: form.Affine, x: Value, target: Quant | None) -> Value:
+    def _affine(self, op: form.Affine, x: LiteTensor, target: Quant | None) -> LiteTensor:
         inner = target if x.quant else None
         if inner is None:
             x = self.convert(x, None)
-        if rescales(op) or inner or _split_clip(op.low, op.high, None)[0] != Activation.NONE:
+        if rescales(op) or inner or _split_clip(op.low, op.high, None)[0] != Fused.NONE:
             x = self._convolve(
                 as_depthwise(op, x.quant, inner, x.shape[ROWS:CHANNELS]), x, op.low, op.high, inner
             )
@@ -110,8 +110,8 @@ class Operators:
         return self.convert(x, target)
 
     def _convolve(
-        self, op: form.Conv, x: Value, low: Array | float, high: Array | float, target: Quant | None
-    ) -> Value:
+        self, op: form.Conv, x: LiteTensor, low: Array | float, high: Array | float, target: Quant | None
+    ) -> LiteTensor:
         outputs, (down, across) = len(op.weights), _axes(op.window)
         shape = _shape_after(op.window, x, outputs)
         x, padding = self._pad_for(op.window, x, 0.0)
@@ -134,7 +134,7 @@ class Operators:
         inputs = x, self.file.constant(weights, scales, axis=axis), self.file.constant(op.bias, bias_scales)
         return self._clip(self.emit(kind, inputs, shape, target, options, version), low, high)
 
-    def _average(self, op: form.AveragePool, x: Value, target: Quant | None) -> Value:
+    def _average(self, op: form.AveragePool, x: LiteTensor, target: Quant | None) -> LiteTensor:
         window, length, channels = op.window, prod(x.shape[:CHANNELS]), x.shape[CHANNELS]
         if covers(window, length):
             axes, options = np.array([ROWS, TIME], np.int32), schema.ReducerOptionsT(keepDims=True)
@@ -152,13 +152,17 @@ class Operators:
             )
         return self.convert(y, target)
 
-    def _pool(self, kind: str, window: Window, x: Value, fill: float, explicit: bool = False) -> Value:
+    def _pool(
+        self, kind: str, window: Window, x: LiteTensor, fill: float, explicit: bool = False
+    ) -> LiteTensor:
         shape, (down, across) = _shape_after(window, x, x.shape[CHANNELS]), _axes(window)
         x, padding = self._pad_for(window, x, fill, explicit)
         options = schema.Pool2DOptionsT(padding, across.stride, down.stride, across.width, down.width)
         return self.emit(kind, [x], shape, x.quant, options)
 
-    def _pad_for(self, window: Window, x: Value, fill: float, explicit: bool = False) -> tuple[Value, int]:
+    def _pad_for(
+        self, window: Window, x: LiteTensor, fill: float, explicit: bool = False
+    ) -> tuple[LiteTensor, int]:
         """The input and the padding for a window. With `explicit`, the operator does no padding itself."""
         if not explicit and (padding := _own_padding(window, x)) is not None:
             return x, padding
@@ -166,7 +170,7 @@ class Operators:
             x, [(0, 0), *(axis.pad for axis in _axes(window)), (0, 0)], fill
         ), schema.Padding.VALID
 
-    def pad(self, x: Value, ends: Sequence[tuple[int, int]], fill: float = 0.0) -> Value:
+    def pad(self, x: LiteTensor, ends: Sequence[tuple[int, int]], fill: float = 0.0) -> LiteTensor:
         """`ends` is (before, after) for each axis, and `fill` is zero or the lowest value."""
         amounts = np.array(ends, np.int32)
         shape = (x.shape + amounts.sum(axis=1)).tolist()
@@ -177,7 +181,7 @@ class Operators:
         lowest = self._like(x, np.array([np.finfo(np.float32).min]))
         return self.emit("PADV2", [x, amounts, lowest], shape, x.quant, schema.PadV2OptionsT())
 
-    def slice(self, x: Value, *last: range) -> Value:
+    def slice(self, x: LiteTensor, *last: range) -> LiteTensor:
         """Keeps these ranges of the last axes, and all of the others."""
         kept = [*map(range, x.shape[: -len(last)]), *last]
         bounds = np.array([(r[0], r[-1] + 1, r.step) for r in kept], np.int32).T
@@ -185,51 +189,51 @@ class Operators:
             return x
         return self.emit("STRIDED_SLICE", [x, *bounds], shape, x.quant, schema.StridedSliceOptionsT())
 
-    def gather(self, x: Value, indices: Array, axis: int) -> Value:
+    def gather(self, x: LiteTensor, indices: Array, axis: int) -> LiteTensor:
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
         return self.emit("GATHER", [x, indices.astype(np.int32)], shape, x.quant, schema.GatherOptionsT(axis))
 
-    def concatenate(self, parts: list[Value], axis: int) -> Value:
+    def concatenate(self, parts: list[LiteTensor], axis: int) -> LiteTensor:
         if len(parts) == 1:
             return parts[0]
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
         return self.emit("CONCATENATION", parts, shape, parts[0].quant, schema.ConcatenationOptionsT(axis))
 
-    def _clip(self, x: Value, low: Array | float, high: Array | float) -> Value:
+    def _clip(self, x: LiteTensor, low: Array | float, high: Array | float) -> LiteTensor:
         for kind, bound in zip(("MAXIMUM", "MINIMUM"), binding_bounds(low, high, x.quant), strict=True):
             if bound is not None:
                 x = self.emit(kind, [x, self._like(x, bound)], x.shape, x.quant)
         return x
 
-    def _like(self, x: Value, real: Array) -> int:
+    def _like(self, x: LiteTensor, real: Array) -> int:
         """A constant of the type and scale of `x`."""
         if x.quant is None:
             return self.file.constant(real.astype(np.float32))
         values = stored(real, x.quant).astype(np.int8)
         return self.file.constant(values, np.array([x.quant.scale]), x.quant.zero_point)
 
-    def convert(self, x: Value, target: Quant | None) -> Value:
+    def convert(self, x: LiteTensor, target: Quant | None) -> LiteTensor:
         if x.quant == target:
             return x
         return self.emit("QUANTIZE" if target else "DEQUANTIZE", [x], x.shape, target)
 
-    def reshaped(self, x: Value, shape: tuple[int, ...]) -> Value:
+    def reshaped(self, x: LiteTensor, shape: tuple[int, ...]) -> LiteTensor:
         return x if x.shape == shape else self.emit("RESHAPE", [x, np.array(shape, np.int32)], shape, x.quant)
 
     def emit(
         self,
         kind: str,
-        inputs: Sequence[Value | Array | int],
+        inputs: Sequence[LiteTensor | Array | int],
         shape: Sequence[int],
         quant: Quant | None,
         options: Any = None,
         version: int = 1,
-    ) -> Value:
+    ) -> LiteTensor:
         if quant or kind == "DEQUANTIZE":
             version = max(version, INT8_VERSIONS.get(kind, 2))
         indices = [
-            x.index if isinstance(x, Value) else x if isinstance(x, int) else self.file.constant(x)
+            x.index if isinstance(x, LiteTensor) else x if isinstance(x, int) else self.file.constant(x)
             for x in inputs
         ]
         output = self.file.value(
@@ -244,11 +248,11 @@ def _axes(window: Window) -> tuple[Window, ...]:
     return (Window(1), *window.axes)[-2:]
 
 
-def _shape_after(window: Window, x: Value, channels: int) -> tuple[int, ...]:
+def _shape_after(window: Window, x: LiteTensor, channels: int) -> tuple[int, ...]:
     return (1, 1, *window.sizes_after(prod(x.shape[:CHANNELS])), channels)[-4:]
 
 
-def _own_padding(window: Window, x: Value) -> int | None:
+def _own_padding(window: Window, x: LiteTensor) -> int | None:
     """Whichever of TFLite's two paddings gives the same windows, if either does."""
     valid = same = True
     counts = _shape_after(window, x, 1)[ROWS:CHANNELS]
@@ -266,4 +270,4 @@ def _split_clip(
     for (floor, ceiling), fused in FUSED_CLIPS.items():
         if all((stored(a, quant) == stored(b, quant)).all() for a, b in ((low, floor), (high, ceiling))):
             return fused, -inf, inf
-    return Activation.NONE, low, high
+    return Fused.NONE, low, high

@@ -6,11 +6,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tapedge.graph import form
-from tapedge_export.tflite.builder import Value
+from tapedge_export.tflite.builder import LiteTensor
 from tapedge_export.tflite.operators import Operators
 
 
-def spectrum(operators: Operators, op: form.Spectrum, x: Value) -> Value:
+def spectrum(operators: Operators, op: form.Spectrum, x: LiteTensor) -> LiteTensor:
     """(frames, 1, bins), in the way of `tf.signal.stft`: frames are gathered from blocks of samples."""
     width, length = len(op.taper), prod(x.shape)
     (count,) = op.window.sizes_after(length)

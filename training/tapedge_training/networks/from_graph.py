@@ -24,7 +24,7 @@ def from_graph(graph: Graph, inputs: Array) -> Network:
     """The same function, up to its logits. Batch norms get the statistics of `inputs` (taps, n)."""
     graph = rewrite(unrolled(_in_float(graph)))
     nodes = list(graph.nodes)
-    while nodes and (isinstance(nodes[-1].op, _AFTER_LOGITS) or nodes[-1].op == form.Curve("sigmoid")):
+    while nodes and (isinstance(nodes[-1].op, _AFTER_LOGITS) or nodes[-1].op == form.Activation("sigmoid")):
         nodes.pop()
     last = nodes.pop() if nodes else None
     if not (last and isinstance(last.op, form.Conv) and _is_dense(last.op, last.inputs[0])):

@@ -11,7 +11,7 @@ from tapedge.arrays import Array
 from tapedge.graph import form
 from tapedge.graph.form import Graph, Node, Window
 
-_CURVES: dict[form.CurveKind, Callable[[Tensor, float], Tensor]] = {
+_ACTIVATIONS: dict[form.ActivationKind, Callable[[Tensor, float], Tensor]] = {
     "leaky": functional.leaky_relu,
     "elu": functional.elu,
     "sigmoid": lambda x, _: x.sigmoid(),
@@ -112,8 +112,8 @@ class Fixed(nn.Module):
                 return (x + inputs[1]).clamp(low, high)
             case form.Mul(low, high):
                 return (x * inputs[1]).clamp(low, high)
-            case form.Curve(kind, slope):
-                return _CURVES[kind](x, slope)
+            case form.Activation(kind, slope):
+                return _ACTIVATIONS[kind](x, slope)
             case form.Concat(axis):
                 return torch.cat(inputs, 1 + 2 * axis)
             case form.Pad(channels, time):

@@ -9,9 +9,9 @@ import numpy as np
 
 from tapedge.engine.compiler.code import F32, I8, I32, Element, Pointer, Value, join
 from tapedge.engine.compiler.elementwise import ROUNDER, Constants, Elementwise
-from tapedge.graph.arithmetic import curve_table
-from tapedge.graph.curves import GELU_CUBIC, GELU_GAIN
-from tapedge.graph.form import Curve, Function, Quant
+from tapedge.graph.arithmetic import activation_table
+from tapedge.graph.form import Activation, Function, Quant
+from tapedge.graph.functions import GELU_CUBIC, GELU_GAIN
 
 _LEAST_EXPONENT, _MOST_EXPONENT = -87.0, 89.0
 """`exp` gives zero at the first, and infinity at the second."""
@@ -22,29 +22,29 @@ _ERF_KNEE, _ERF_TERMS = 0.3275911, (0.254829592, -0.284496736, 1.421413741, -1.4
 
 
 def activation_constants(
-    op: Curve | Function, channels: int, source: Quant | None, target: Quant | None
+    op: Activation | Function, channels: int, source: Quant | None, target: Quant | None
 ) -> Constants:
     none = np.zeros((channels, 0))
-    if source and target and isinstance(op, Curve):
-        return Constants(Lookup(("table",)), none, curve_table(op, source, target))
-    return Constants(Formula(("curve",), curve=op), none)
+    if source and target and isinstance(op, Activation):
+        return Constants(Lookup(("table",)), none, activation_table(op, source, target))
+    return Constants(Formula(("activation",), activation=op), none)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Formula(Elementwise):
-    curve: Curve | Function
+    activation: Activation | Function
 
     def load(self, table: Pointer, index: Value, group: int = 1) -> dict[str, Value]:
         return {}
 
     def apply(self, x: Value, constants: dict[str, Value]) -> Value:
-        if isinstance(self.curve, Function):
-            return _FUNCTIONS[self.curve.kind](x)
-        match self.curve.kind:
+        if isinstance(self.activation, Function):
+            return _FUNCTIONS[self.activation.kind](x)
+        match self.activation.kind:
             case "leaky":
-                return (x * self.curve.slope).where(x.compare("<", 0), x)
+                return (x * self.activation.slope).where(x.compare("<", 0), x)
             case "elu":
-                return ((exp(x.minimum(0)) - 1) * self.curve.slope).where(x.compare("<", 0), x)
+                return ((exp(x.minimum(0)) - 1) * self.activation.slope).where(x.compare("<", 0), x)
             case "sigmoid":
                 return sigmoid(x)
             case "tanh":

@@ -64,7 +64,7 @@ def _fusions(graph: Graph) -> tuple[dict[Node, Node], dict[Node, Node]]:
     for node in graph.nodes:
         if len(readers[node.output]) == 1 and node.output not in kept:
             (reader,) = readers[node.output]
-            if isinstance(node.op, form.Affine | form.Curve | form.Function) and _mixes_channels(reader):
+            if isinstance(node.op, form.Affine | form.Activation | form.Function) and _mixes_channels(reader):
                 prologues[reader] = node
             elif _mixes_channels(node) and _halves(reader, node):
                 pools[node] = reader
@@ -102,7 +102,7 @@ def _zero(tensor: Tensor) -> int:
 
 def _activation(node: Node) -> Constants:
     op, channels, scales = node.op, node.output.channels, (node.inputs[0].quant, node.output.quant)
-    if isinstance(op, form.Curve | form.Function):
+    if isinstance(op, form.Activation | form.Function):
         return activation_constants(op, channels, *scales)
     assert isinstance(op, form.Affine)
     return Constants.of(arithmetic.affine_step(op, *scales), channels, 128 if scales[0] else None)
@@ -123,7 +123,7 @@ def _other(plan: Plan, node: Node, inputs: list[View]) -> View:
     op, view, source, result = node.op, inputs[0], node.inputs[0], node.output
     quants = [tensor.quant for tensor in (*node.inputs, result)]
     match op:
-        case form.Affine() | form.Curve() | form.Function():
+        case form.Affine() | form.Activation() | form.Function():
             return plan_map(plan, inputs, _activation(node))
         case form.Spectrum():
             return plan_spectrum(plan, view, op)

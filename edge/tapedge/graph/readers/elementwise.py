@@ -10,8 +10,8 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
 from tapedge.graph import form
-from tapedge.graph.curves import curve_at, function_at
-from tapedge.graph.form import Affine, Curve, Function, FunctionKind, Quant, Tensor
+from tapedge.graph.form import Activation, Affine, Function, FunctionKind, Quant, Tensor
+from tapedge.graph.functions import activation_at, function_at
 from tapedge.graph.readers.layout import Layout
 from tapedge.graph.readers.values import Computed, Operand, computed, constant
 from tapedge.graph.scales import is_plain
@@ -74,9 +74,9 @@ class Elementwise(Layout):
         op = Affine.of(x.tensor.channels, *(part.ravel() for part in parts))
         return replace(x, tensor=self.add(op, [real(x.tensor)]))
 
-    def curve(self, x: Operand, op: Curve) -> Operand:
+    def activation(self, x: Operand, op: Activation) -> Operand:
         if not isinstance(x, Computed):
-            return self.folded(lambda values: curve_at(op, values).astype(np.float32), x)
+            return self.folded(lambda values: activation_at(op, values).astype(np.float32), x)
         return replace(x, tensor=self.add(op, [real(x.tensor)]))
 
     def function(self, x: Operand, kind: FunctionKind) -> Operand:
@@ -92,7 +92,7 @@ class Elementwise(Layout):
 
     def leaky_relu(self, x: Computed, slope: Array | float) -> Operand:
         if np.ndim(slope) <= len(x.shape) and np.size(slope) == 1:
-            return self.curve(x, Curve("leaky", np.asarray(slope).item()))
+            return self.activation(x, Activation("leaky", np.asarray(slope).item()))
         return self.arithmetic("add", self._scaled(x, slope, high=0), self._scaled(x, 1.0, low=0))
 
     def arithmetic(self, kind: Arithmetic, a: Operand, b: Operand) -> Operand:

@@ -8,7 +8,7 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from tapedge.errors import ModelError, UnsupportedError
-from tapedge.graph.form import Curve, FunctionKind
+from tapedge.graph.form import Activation, FunctionKind
 from tapedge.graph.formats.listing import Operator
 from tapedge.graph.formats.onnx import OUTPUT_SCALE_AT, parse
 from tapedge.graph.readers import onnx_sequences
@@ -32,12 +32,12 @@ _REDUCTIONS: dict[str, Reduction] = {
     "GlobalAveragePool": "mean",
     "GlobalMaxPool": "max",
 }
-_CURVES = {
-    "Abs": Curve("leaky", -1.0),
-    "Erf": Curve("erf"),
-    "HardSwish": Curve("hard_swish"),
-    "Sigmoid": Curve("sigmoid"),
-    "Tanh": Curve("tanh"),
+_ACTIVATIONS = {
+    "Abs": Activation("leaky", -1.0),
+    "Erf": Activation("erf"),
+    "HardSwish": Activation("hard_swish"),
+    "Sigmoid": Activation("sigmoid"),
+    "Tanh": Activation("tanh"),
 }
 _FUNCTIONS: dict[str, FunctionKind] = {"Exp": "exp", "Log": "log", "Reciprocal": "reciprocal", "Sqrt": "sqrt"}
 _OF_CONSTANTS = {
@@ -161,22 +161,22 @@ class OnnxReader(Translator):
             case "HardSigmoid":
                 return net.affine(computed(x), options.get("alpha", 0.2), options.get("beta", 0.5), 0, 1)
             case "Elu":
-                return net.curve(computed(x), Curve("elu", options.get("alpha", 1.0)))
+                return net.activation(computed(x), Activation("elu", options.get("alpha", 1.0)))
             case "Selu":
-                below = net.curve(x, Curve("elu", options.get("alpha", 1.6732632)))
+                below = net.activation(x, Activation("elu", options.get("alpha", 1.6732632)))
                 return net.affine(computed(below), options.get("gamma", 1.050701))
             case "Softplus":
                 return net.softplus(x)
             case "Mish":
-                return net.arithmetic("multiply", x, net.curve(net.softplus(x), Curve("tanh")))
+                return net.arithmetic("multiply", x, net.activation(net.softplus(x), Activation("tanh")))
             case "ai.onnx.ml.Scaler":
                 centred = net.affine(computed(x), shift=-np.array(options.get("offset", 0.0)))
                 return net.affine(centred, np.array(options.get("scale", 1.0)))
             case "Gelu":
                 rough = options.get("approximate") == "tanh"
-                return net.curve(computed(x), Curve("gelu_tanh" if rough else "gelu"))
-            case _ if kind in _CURVES:
-                return net.curve(x, _CURVES[kind])
+                return net.activation(computed(x), Activation("gelu_tanh" if rough else "gelu"))
+            case _ if kind in _ACTIVATIONS:
+                return net.activation(x, _ACTIVATIONS[kind])
             case _ if kind in _FUNCTIONS:
                 return net.function(x, _FUNCTIONS[kind])
             case "Softmax" | "LogSoftmax":

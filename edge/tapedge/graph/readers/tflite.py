@@ -9,7 +9,7 @@ import numpy as np
 
 from tapedge.arrays import Array
 from tapedge.errors import ModelError, UnsupportedError
-from tapedge.graph.form import Curve, FunctionKind, Quant
+from tapedge.graph.form import Activation, FunctionKind, Quant
 from tapedge.graph.formats.listing import Operator
 from tapedge.graph.formats.tflite import parse
 from tapedge.graph.readers import tflite_sequences
@@ -22,12 +22,12 @@ from tapedge.graph.scales import real_range
 
 _BOUNDS = {"RELU": (0, inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1)}
 _FUSED_BOUNDS = [(-inf, inf), _BOUNDS["RELU"], _BOUNDS["RELU_N1_TO_1"], _BOUNDS["RELU6"]]
-_CURVES = {
-    "ABS": Curve("leaky", -1.0),
-    "ELU": Curve("elu"),
-    "HARD_SWISH": Curve("hard_swish"),
-    "LOGISTIC": Curve("sigmoid"),
-    "TANH": Curve("tanh"),
+_ACTIVATIONS = {
+    "ABS": Activation("leaky", -1.0),
+    "ELU": Activation("elu"),
+    "HARD_SWISH": Activation("hard_swish"),
+    "LOGISTIC": Activation("sigmoid"),
+    "TANH": Activation("tanh"),
 }
 _ARITHMETIC: dict[str, Arithmetic] = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
 _REDUCTIONS: dict[str, Reduction] = {"REDUCE_MIN": "min", "MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}
@@ -197,9 +197,11 @@ class TfliteReader(Translator):
             case "SQUARE" | "POW":
                 return net.power(x, second if kind == "POW" else np.array(2))
             case "GELU":
-                return net.curve(computed(x), Curve("gelu_tanh" if options.get("approximate") else "gelu"))
-            case _ if kind in _CURVES:
-                return net.curve(x, _CURVES[kind])
+                return net.activation(
+                    computed(x), Activation("gelu_tanh" if options.get("approximate") else "gelu")
+                )
+            case _ if kind in _ACTIVATIONS:
+                return net.activation(x, _ACTIVATIONS[kind])
             case "LOG_SOFTMAX":
                 return net.softmax(computed(x), -1, log=True)
             case "SOFTMAX":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapedge.errors import UnsupportedError
-from tapedge.graph.form import Curve, Recurrent
+from tapedge.graph.form import Activation, Recurrent
 from tapedge.graph.readers.layers import Layers
 from tapedge.graph.readers.values import Computed, Operand, computed, constant
 
@@ -45,12 +45,12 @@ def _clipped(net: Layers, gates: Computed, own: Operand, limit: float) -> Operan
     for step in net.split(gates, 0, [1] * gates.shape[0]):
         sums = net.split(net.arithmetic("add", step, net.matmul(state, own)), 1, [units] * 4)
         admit, forget, new, emit = (
-            net.curve(part, Curve("tanh" if at == 2 else "sigmoid")) for at, part in enumerate(sums)
+            net.activation(part, Activation("tanh" if at == 2 else "sigmoid")) for at, part in enumerate(sums)
         )
         cell = net.arithmetic(
             "add", net.arithmetic("multiply", forget, cell), net.arithmetic("multiply", admit, new)
         )
         cell = net.clip(computed(cell), -limit, limit)
-        state = net.arithmetic("multiply", emit, net.curve(cell, Curve("tanh")))
+        state = net.arithmetic("multiply", emit, net.activation(cell, Activation("tanh")))
         states.append(state)
     return net.concat(states, 0)

@@ -41,7 +41,7 @@ _TIDYING = (
     (Conv, affines.depthwise_as_affine_or_pool),
     ((Conv, AveragePool), moves.pad_into_window),
     (Slice, moves.crop_into_conv),
-    ((Mul, Affine), activations.gate_as_curve),
+    ((Mul, Affine), activations.gate_as_activation),
 )
 LOWERING = (
     *_TIDYING,

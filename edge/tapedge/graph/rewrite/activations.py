@@ -3,19 +3,19 @@
 import numpy as np
 
 from tapedge.arrays import Array
-from tapedge.graph.curves import curve_at
 from tapedge.graph.draft import Draft
-from tapedge.graph.form import Add, Affine, Curve, Mul, Node, Tensor
+from tapedge.graph.form import Activation, Add, Affine, Mul, Node, Tensor
+from tapedge.graph.functions import activation_at
 from tapedge.graph.scales import real_range
 
-GATED = Curve("silu"), Curve("hard_swish"), Curve("gelu"), Curve("gelu_tanh")
+GATED = Activation("silu"), Activation("hard_swish"), Activation("gelu"), Activation("gelu_tanh")
 """Each is its input times a function of its input."""
 MOST_OPERATORS = 12
 _MAGNITUDES = np.append(np.linspace(0, 8, 200), np.geomspace(8, 1e9, 56))
 
 
-def gate_as_curve(draft: Draft, node: Node) -> Tensor | None:
-    """A product, or a multiple of one, that is a `GATED` curve of one tensor: in int8, to within a step."""
+def gate_as_activation(draft: Draft, node: Node) -> Tensor | None:
+    """A product, or a multiple of one, that is a `GATED` function of one tensor (in int8, within a step)."""
     product = node if isinstance(node.op, Mul) else draft.nodes.get(node.inputs[0])
     if not product or not isinstance(product.op, Mul):
         return None
@@ -26,8 +26,10 @@ def gate_as_curve(draft: Draft, node: Node) -> Tensor | None:
             continue
         probes = np.linspace(*real_range(x.quant), 256) if x.quant else np.append(-_MAGNITUDES, _MAGNITUDES)
         if (found := _response(draft, node.output, {x: probes})) is not None:
-            curves = np.clip([curve_at(op, probes) for op in GATED], *real_range(target))
-            errors = (np.abs(curves - found) / (target.scale if target else 1e-6 * (1 + abs(probes)))).max(1)
+            activations = np.clip([activation_at(op, probes) for op in GATED], *real_range(target))
+            errors = (
+                np.abs(activations - found) / (target.scale if target else 1e-6 * (1 + abs(probes)))
+            ).max(1)
             if errors.min() <= 1:
                 return draft.in_place_of(node, GATED[errors.argmin()], [x])
     return None
@@ -39,8 +41,8 @@ def _response(draft: Draft, tensor: Tensor, known: dict[Tensor, Array | None]) -
         return known.get(tensor)
     node, known[tensor] = draft.nodes[tensor], None
     match node.op, [_response(draft, x, known) for x in node.inputs]:
-        case Curve() as op, [np.ndarray() as x]:
-            y = curve_at(op, x)
+        case Activation() as op, [np.ndarray() as x]:
+            y = activation_at(op, x)
         case Affine(scale, shift, low, high), [np.ndarray() as x] if all(
             (part == part[0]).all() for part in (scale, shift, low, high)
         ):

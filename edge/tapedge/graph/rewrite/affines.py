@@ -7,11 +7,11 @@ import numpy as np
 
 from tapedge.graph.draft import Draft
 from tapedge.graph.form import (
+    Activation,
     Add,
     Affine,
     AveragePool,
     Conv,
-    Curve,
     MaxPool,
     Mul,
     Node,
@@ -110,12 +110,12 @@ def _absorbed(draft: Draft, node: Node, made: Tensor) -> Tensor | None:
         return None
     layer, inputs = draft.nodes[made].op, draft.nodes[made].inputs
     op, between, target = node.op, made.quant, node.output.quant
-    if not isinstance(op, Affine) or not isinstance(layer, Conv | Add | Mul | AveragePool | Curve):
+    if not isinstance(op, Affine) or not isinstance(layer, Conv | Add | Mul | AveragePool | Activation):
         return None
     sources = draft.int8_sources(inputs) if target and not between else inputs
     if not sources or (between and not target):
         return None
-    low, high = (-inf, inf) if isinstance(layer, AveragePool | Curve) else (layer.low, layer.high)
+    low, high = (-inf, inf) if isinstance(layer, AveragePool | Activation) else (layer.low, layer.high)
     bounds = folding.shared_bounds(low, high, between, op, target)
     if bounds is None:
         return None
@@ -124,7 +124,7 @@ def _absorbed(draft: Draft, node: Node, made: Tensor) -> Tensor | None:
         conv = folding.stored_conv(scaled, sources[0].quant, target)
         return draft.in_place_of(node, conv, sources) if conv else None
     clip = replace(op, low=np.full_like(op.low, bounds[0]), high=np.full_like(op.high, bounds[1]))
-    if isinstance(layer, AveragePool | Curve):
+    if isinstance(layer, AveragePool | Activation):
         return draft.in_place_of(node, layer, sources) if is_plain(clip, target) else None
     only_clips = not op.shift.any() and (op.scale == 1).all()
     return draft.in_place_of(node, type(layer)(*bounds), sources) if only_clips else None
@@ -138,7 +138,7 @@ def unround_probabilities(draft: Draft, node: Node) -> Tensor | None:
         draft.is_output(node.output) and is_plain(node.op, quant) and low <= 0 and 0.996 <= high <= 1.001
     ):
         return None
-    if last == Curve("sigmoid"):
+    if last == Activation("sigmoid"):
         return draft.in_place_of(node, last, [draft.convert(inputs[0], None)])
     made = draft.nodes.get(inputs[0]) if is_plain(last, quant) else None
     return made.output if made and isinstance(made.op, Softmax) else None

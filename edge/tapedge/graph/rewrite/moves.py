@@ -9,11 +9,11 @@ import numpy as np
 from tapedge.graph.draft import Draft
 from tapedge.graph.form import (
     KEEPS_QUANT,
+    Activation,
     Affine,
     AveragePool,
     Concat,
     Conv,
-    Curve,
     MaxPool,
     Node,
     Pad,
@@ -145,7 +145,7 @@ def crop_into_conv(draft: Draft, node: Node) -> Tensor | None:
 def max_pool_before_activation(draft: Draft, node: Node) -> Tensor | None:
     """There are fewer values after the pool. Not where a falling one makes the largest the least."""
     op, inputs = draft.before(node)
-    rises = (isinstance(op, Affine) and (op.scale >= 0).all()) or (isinstance(op, Curve) and op.rises)
+    rises = (isinstance(op, Affine) and (op.scale >= 0).all()) or (isinstance(op, Activation) and op.rises)
     if not op or not rises or node.output.length >= inputs[0].length:
         return None
     if node.output.quant and not inputs[0].quant:

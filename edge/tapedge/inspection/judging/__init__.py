@@ -1,1 +1,1 @@
-"""Turns a tap into a verdict: the rules, the judges, and the gates, guards and references behind them."""
+"""Turns a tap into a verdict: the checks, the rule, the judge and references."""

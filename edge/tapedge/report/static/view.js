@@ -1,4 +1,4 @@
-// What the inspector is looking at: the server's `View`. It lives in the address, so a reload keeps it.
+// What the inspector is looking at: the server's `Selection`. It lives in the address, so a reload keeps it.
 
 export const view = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 export const NO_SPOT = { tap: null, x: null, y: null };
