@@ -49,7 +49,6 @@ def encode(path, samples, rate_hz=RATE):
     layout = "mono" if len(channels) == 1 else "stereo"
     with av.open(str(path), "w") as file:
         track = file.add_stream(CODECS[path.suffix], rate_hz, layout=layout)
-        track.codec_context.bit_rate = 128_000
         frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
         frame.rate, frame.pts = rate_hz, 0
         file.mux([*track.encode(frame), *track.encode()])

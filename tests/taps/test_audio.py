@@ -25,6 +25,7 @@ def read(path, rate_hz=RATE):
     ("name", "rate_hz"),
     [("a.wav", 22_050), ("a.flac", 96_000), ("a.mp3", 44_100), ("a.ogg", 48_000), ("a:b é.m4a", 44_100)],
 )
+@pytest.mark.filterwarnings("error")
 def test_every_format_gives_the_same_taps(tmp_path, name, rate_hz):
     taps = list(taps_in_file(encode(tmp_path / name, TWO_TAPS, rate_hz), Framing(lead=0)))
     assert [tap.time_s for tap in taps] == pytest.approx([0.2, 1.3], abs=1e-4)

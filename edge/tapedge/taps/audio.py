@@ -31,8 +31,8 @@ _OPTIONS = {
     "format_whitelist": "wav,w64,flac,mp3,ogg,mov,aac,aiff,caf,au,matroska,amr,asf,wv,avi,mpegts,mpeg,flv",
     "protocol_whitelist": "file",
     "max_probe_packets": "1",  # Seeking other codecs in a WAV slows a tap by half.
-    "max_size": "65536",  # Bytes of a WAV at a time. FFmpeg's own small packets take four times as long.
 }
+_WAV_OPTIONS = _OPTIONS | {"max_size": "65536"}  # FFmpeg's own small packets take four times as long.
 
 
 class LiveChannel:
@@ -84,9 +84,11 @@ def _opened(path: Path) -> Iterator[tuple[Iterator[Floats], int]]:
     tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         with path.open("rb", buffering=0) as raw:
-            if raw.read(4) == b"RIFX":  # FFmpeg takes its bytes in the wrong order, and says nothing.
-                raise AudioError(f"{path} is a big-endian WAV (RIFX); save it as an ordinary WAV.")
-        with av.open(f"file:{path}", container_options=_OPTIONS, **tags) as file:
+            header = raw.read(12)
+        if header.startswith(b"RIFX"):  # FFmpeg takes its bytes in the wrong order, and says nothing.
+            raise AudioError(f"{path} is a big-endian WAV (RIFX); save it as an ordinary WAV.")
+        options = _WAV_OPTIONS if header.endswith(b"WAVE") else _OPTIONS
+        with av.open(f"file:{path}", container_options=options, **tags) as file:
             stream = next(iter(file.streams.audio), None)
             if stream is None or stream.codec_context is None:
                 raise AudioError(f"{path} holds no audio that can be decoded.")
@@ -106,13 +108,14 @@ def _opened(path: Path) -> Iterator[tuple[Iterator[Floats], int]]:
 
 def _frames(packet: "Packet[AudioStream]", stream: "AudioStream") -> list["AudioFrame"]:
     """FFmpeg takes 24 bits in 4 bytes for Cool Edit's floats. From `arecord -f S24_LE` they are integers."""
-    if stream.codec_context.name == "pcm_f24le" and (count := packet.size // (4 * stream.channels)):
-        words = np.frombuffer(bytes(packet), "<i4", count * stream.channels)
+    codec = stream.codec_context
+    if codec.name == "pcm_f24le" and (count := packet.size // (4 * codec.channels)):
+        words = np.frombuffer(bytes(packet), "<i4", count * codec.channels)
         if np.isin(words >> 24, (0, -1)).all():
             from av import AudioFrame
 
-            frame = AudioFrame.from_ndarray(words[None] << 8, "s32", stream.layout.name)
-            frame.rate = stream.rate
+            frame = AudioFrame.from_ndarray(words[None] << 8, "s32", codec.layout.name)
+            frame.rate = codec.rate
             return [frame]
     return packet.decode()
 
