@@ -75,13 +75,14 @@ def fit_card(
         for each, row in zip(scores[held].tolist(), rows.tolist(), strict=True)
     ]
     tops = targets_of([each.label or "" for each in judgements], card.classes)
-    is_defect = held & ~card.is_sound[truth]
+    flaws = flaws_of(examples, ~card.is_sound[truth])
+    is_defect = held & (flaws > 0)
     clean = np.array([not each.failed for each in judgements])
     # A retap does not find a defect: the spot is struck again, and that tap may get through.
     retapped = np.array([each.verdict == Verdict.RETAP for each in judgements])
     held_out = HeldOut(
         scores=np.array([LOWEST_SCORE if x.score is None else x.score for x in judgements], np.float32),
-        flaws=_compact(flaws_of(examples, is_defect)[held]),
+        flaws=_compact(flaws[held]),
         spots=_compact(
             np.unique(np.char.add(examples.spots, truth.astype(str))[held], return_inverse=True)[1]
         ),
@@ -91,6 +92,7 @@ def fit_card(
         classes=tuple(card.classes[number] for number in np.unique(truth[is_defect])),
         specimens=_specimens(examples, is_defect),
         doubt=doubt or _lone_class(examples, is_defect),
+        one_flaw_each=bool(flaws.max() <= len(set(truth[flaws > 0].tolist()))),
     )
     measured = Measured(
         validation=validation,

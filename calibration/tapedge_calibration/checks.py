@@ -83,12 +83,21 @@ def tap_checks(card: Card, taps: TapSet, truth: Array, folds: Array) -> Checked:
 
 
 def image_checks(card: Card, descriptors: Array, truth: Array, folds: Array) -> Checked:
-    """descriptors: (features, n). An image must be like all that the model knows, and like its top class."""
+    """descriptors: (features, n). An image must be like all that the model knows, and like its top class.
+
+    It meets only one class's check, so each class spends the budget on its own images. With a common
+    quantile, the odd specimens of one class would widen the bounds of all the others.
+    """
     fit = partial(distance, "descriptor", IMAGE_TOLERANCE * descriptors.std(1))
     wanted = _distances(card, truth, card.classes)
     probes = {check.output: usual_for(fit, descriptors, members, folds) for check, members in wanted}
     outputs = {name: fitted.held_out for name, fitted in probes.items()}
-    checks = _bounded(card, outputs, set(probes), truth, folds, [check for check, _ in wanted], truth >= 0)
+    checks = [
+        check.changed(
+            high=float(np.quantile(outputs[check.output][own], 1 - BUDGET if check.label else TAIL))
+        )
+        for check, own in wanted
+    ]
     clean = dict.fromkeys(IMAGE_FACTS, np.zeros(len(truth)))
     return _checked(card, probes, checks, outputs | clean)
 

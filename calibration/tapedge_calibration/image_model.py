@@ -11,7 +11,8 @@ from tapedge.images.dataset import ImageSet
 from tapedge.images.recipe import FeatureSet, descriptor_of
 from tapedge.taps.tapset import classes_of, sound_classes, targets_of
 from tapedge_calibration.card import Described, fit_card
-from tapedge_calibration.folds import split
+from tapedge_calibration.folds import balanced_error, split
+from tapedge_calibration.kelm import solve_kelm
 from tapedge_calibration.kelm_search import Search, fit_kelm
 from tapedge_calibration.projections import Projection, on_columns, standardise, whiten
 from tapedge_calibration.rsae import Rsae
@@ -56,7 +57,10 @@ def fit_image_model(
     sound: str | Sequence[str] | None = None,
     miss_rate: float = MISS_RATE,
 ) -> tuple[Kelm, Card]:
-    """Thresholds and rates come from nested cross-validation, so no choice has seen its test images."""
+    """The accuracy comes from nested cross-validation, so no choice has seen its test images.
+
+    Each setting scores on a scale of its own, so the thresholds come from folds with the final setting.
+    """
     classes = classes_of(images.labels.tolist())
     labels, search = targets_of(images.labels, classes), SEARCHES[arch]
     passing = sound_classes(classes, sound)
@@ -67,12 +71,15 @@ def fit_image_model(
     )
     held = split(described, folds, seed)
     labels, groups, notes = labels[image_of], held.groups, list(held.notes)
-    scores = np.full((len(labels), len(classes)), np.nan)
+    kelm, setting = fit_kelm(features, labels, groups, search, seed)
+    (name, gamma, c), (nested, scores) = setting, np.full((2, len(labels), len(classes)), np.nan)
     for train, test in held.folds:
-        kelm, _ = fit_kelm(features[train], labels[train], groups[train], search, seed, len(classes))
-        scores[test] = kelm.scores(features[test])
+        own, chosen = fit_kelm(features[train], labels[train], groups[train], search, seed, len(classes))
+        nested[test] = scores[test] = own.scores(features[test])
+        if chosen != setting:
+            final = search.projections[name], gamma, c, len(classes), seed
+            scores[test] = solve_kelm(features[train], labels[train], *final).scores(features[test])
 
-    kelm, (name, gamma, c) = fit_kelm(features, labels, groups, search, seed)
     draft = Card(
         kind="images",
         classes=classes,
@@ -83,10 +90,14 @@ def fit_image_model(
     )
     scores[len(images.labels) :] = np.nan  # The checks learn from the copies, but no rate counts them.
     card = fit_card(draft, scores, described, held.words)
-    if card.measured and card.measured.balanced_accuracy < (1 + 1 / len(classes)) / 2:
+    said, truth = nested[tested := np.isfinite(scores[:, 0])].argmax(1), labels[tested]
+    balanced = 1 - balanced_error(said, truth)
+    assert card.measured
+    measured = card.measured.changed(accuracy=float(np.mean(said == truth)), balanced_accuracy=balanced)
+    if balanced < (1 + 1 / len(classes)) / 2:
         notes.append(
             f"Do not trust the class that it names: guessing would get {1 / len(classes):.0%} right, and on "
             "images left out it is nearer to that than to 100%. It needs more specimens, or classes that "
             "differ more."
         )
-    return kelm, card.changed(notes=(*card.notes, *notes))
+    return kelm, card.changed(measured=measured, notes=(*card.notes, *notes))

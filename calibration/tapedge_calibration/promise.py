@@ -109,11 +109,11 @@ def _lacking(held: HeldOut, miss_rate: float) -> str:
 
 def _green(card: Card, held: HeldOut, miss_rate: float, rows: Array | slice = slice(None)) -> float:
     """The threshold that those rows give: above nearly all defects, and typical of sound."""
-    scores, flaws, count = held.scores[rows], held.flaws[rows], _count(held)
+    scores, flaws = held.scores[rows], held.flaws[rows]
     if card.kind == "reference":
         floor = REFERENCE_GREEN
     else:
-        atypical = ATYPICAL if count > len(held.classes) else ATYPICAL_FOR_ONE
+        atypical = ATYPICAL_FOR_ONE if held.one_flaw_each else ATYPICAL
         floor = max(_lowest(scores[flaws == 0], atypical), 0.0) if (flaws == 0).any() else 0.0
     worth = _worth(held)
     allowed = max(((worth + 1) * miss_rate - 1) / worth, FORGIVEN * miss_rate)

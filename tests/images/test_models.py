@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,14 +74,15 @@ def test_a_few_sound_images_earn_no_pass(unseen, tmp_path):
     table = write_set(tmp_path, ("sound", "pore"), count=10)
     table.write_text(re.sub(r"sound/0[1-36-8].*\n", "", table.read_text()))
     train_images(table, tmp_path / "few.npz")
-    assert "10 or more images of sound" in " ".join(read_card(tmp_path / "few.npz").notes)
+    assert "more flaws" in read_card(tmp_path / "few.npz").promise.lacking
     assert verdicts(tmp_path / "few.npz", tmp_path / "sound")["pass"] == 0
+    assert verdicts(tmp_path / "few.npz", unseen.parent / "crack").keys() <= {"defect", "unsure"}
 
 
-def test_only_sound_images_pass(model, unseen):
+def test_only_sound_images_are_green(model, unseen):
     found = {label: verdicts(model, unseen.parent / label) for label in BLURS}
-    assert found["sound"]["pass"] >= 17
-    assert found["pore"]["pass"] == found["crack"]["pass"] == 0
+    assert found["sound"]["match"] >= 17  # Twelve flaws earn no pass.
+    assert {*found["pore"], *found["crack"]} <= {"defect", "unsure"}
     assert min(found["pore"]["defect"], found["crack"]["defect"]) >= 17
 
 
@@ -145,7 +147,7 @@ def test_a_defect_that_only_its_colour_shows_never_passes(tmp_path, arch, tint):
     write_tinted(tmp_path / "known/sound", tint, None, 0)
     train_images(tmp_path / "known", model := tmp_path / "a.npz", arch)
     assert verdicts(model, write_tinted(tmp_path / "plain", tint, None, 1))["pass"] >= 24
-    assert verdicts(model, write_tinted(tmp_path / "red", tint, RED, 2))["pass"] == 0
+    assert verdicts(model, write_tinted(tmp_path / "red", tint, RED, 2)).keys() <= {"defect", "unsure"}
 
 
 def test_a_class_is_learnt_from_its_colour(tmp_path):
@@ -159,15 +161,16 @@ def test_one_fold_measures_on_a_fifth_and_still_learns_from_all(data, unseen, tm
     card = train_images(data, tmp_path / "a.npz", "kelm", folds=1)
     assert 15 <= card.measured.count <= 20 and card.measured.accuracy == 1
     assert len(load_image_judge(tmp_path / "a.npz").model.centres) > 90
-    assert verdicts(tmp_path / "a.npz", unseen.parent / "sound")["pass"] >= 17
-    assert verdicts(tmp_path / "a.npz", unseen.parent / "pore")["pass"] == 0
+    # Green starts at the lowest of five held-out sound images.
+    assert verdicts(tmp_path / "a.npz", unseen.parent / "sound")["match"] >= 12
+    assert set(verdicts(tmp_path / "a.npz", unseen.parent / "pore")) <= {"defect", "unsure"}
 
 
 def test_without_specimens_the_card_says_that_the_accuracy_may_flatter(tmp_path):
     write_set(tmp_path, count=8).unlink()
     card = train_images(tmp_path, tmp_path / "a.npz", "kelm")
-    assert "not specimens" in card.measured.validation
-    assert any("may flatter" in note for note in card.notes)
+    assert "runs of neighbouring files" in card.measured.validation
+    assert any("Expect less" in note for note in card.notes)
 
 
 def test_every_problem_is_named_by_row_before_training(tmp_path):
@@ -242,7 +245,7 @@ def test_a_defect_in_either_view_withholds_green(model):
     sound, pore = (Picture(texture(label, rng).astype(np.float32)) for label in ("sound", "pore"))
     noise = Picture(rng.uniform(0, 255, sound.pixels.shape).astype(np.float32))
     for views, verdict in (
-        ((sound, noise), "pass"),
+        ((sound, noise), "match"),
         ((sound, pore), "unsure"),
         ((noise, sound), "unsure"),
         ((pore, sound), "defect"),
@@ -265,8 +268,11 @@ def test_validation_by_specimen_exposes_labels_that_only_the_specimen_explains()
         np.array(["pore", "crack"])[specimens % 2],
         ImageRecipe(features="texture", size=(48, 48)),
     )
+    files = [Path(str(number)) for number in range(240)]
     by_run, by_specimen = (
-        fit_image_model(ImageSet(recipe, features, labels, names, [], features[:1], np.array([0])), "kelm")[1]
+        fit_image_model(
+            ImageSet(recipe, features, labels, names, files, features[:1], np.array([0])), "kelm"
+        )[1]
         for names in (np.full(240, ""), specimens.astype(str))
     )
     assert by_run.measured.accuracy > 0.97

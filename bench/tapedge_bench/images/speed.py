@@ -46,7 +46,8 @@ def enlarged(images: ImageSet, count: int) -> ImageSet:
     features = rng.normal(images.features[rows], 0.1 * images.features.std(axis=0))
     copied = np.arange(0, count, COPY_EVERY)
     copies = rng.normal(features[copied], 0.1 * features.std(axis=0))
-    return ImageSet(images.recipe, features, images.labels[rows], images.specimens[rows], [], copies, copied)
+    files, specimens = [Path(str(row)) for row in range(count)], images.specimens[rows]
+    return ImageSet(images.recipe, features, images.labels[rows], specimens, files, copies, copied)
 
 
 def race(images: ImageSet) -> None:

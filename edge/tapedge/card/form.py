@@ -95,6 +95,7 @@ class HeldOut(Part):
     may_pass, may_fail: the checks and the top class left green, or red, open.
     specimens: how many the flaws came from; None where the data names none.
     doubt: why these scores may flatter, if they may. They then earn no `pass`.
+    one_flaw_each: no defect class has a second flaw, held out or not.
     """
 
     scores: Matrix
@@ -106,6 +107,7 @@ class HeldOut(Part):
     classes: tuple[Name, ...]
     specimens: Count | None = None
     doubt: str = ""
+    one_flaw_each: bool = False
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
