@@ -121,13 +121,11 @@ def test_without_labels_a_broken_tie_costs_nothing_and_a_sure_answer_counts():
 
 
 def test_a_carried_threshold_passes_nothing_that_float_did_not():
-    card = Card(
-        classes=("sound", "cracked"), sound=("sound",), thresholds=Thresholds(pass_margin=2, defect_margin=0)
-    )
+    card = Card(classes=("sound", "cracked"), sound=("sound",), thresholds=Thresholds(green=(2,), red=0))
     exact = np.stack([np.linspace(-10, 10, 500), np.zeros(500)], axis=1)
     found = exact + np.random.default_rng(0).normal(0, 0.2, exact.shape)
     carried = carried_over(card, exact, found)
     margins = found[:, 0] - found[:, 1]
-    assert margins[exact[:, 0] < 2].max() < carried.thresholds.pass_margin < 3
-    assert "of its passes are now unsure" in carried.notes[0]
+    assert margins[exact[:, 0] < 2].max() < carried.thresholds.green[0] < 3
+    assert carried.thresholds.allowance == pytest.approx(carried.thresholds.green[0] - 2)
     assert carried_over(card, exact, exact).thresholds == card.thresholds

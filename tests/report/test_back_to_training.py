@@ -47,7 +47,7 @@ def learn(cli, tmp_path):
         rates = json.loads(cli("evaluate", model, unseen, "--json")[1])
         assert (rates["accuracy"], rates["false_pass_rate"]) == (1, 0)
         card = read_card(model)
-        assert (set(card.classes), card.thresholds.tested) == ({"sound", "cracked"}, True)
+        assert (set(card.classes), card.promise.classes) == ({"sound", "cracked"}, ("cracked",))
         return card
 
     return call

@@ -38,7 +38,7 @@ def test_another_model_shows_what_changed_and_leaves_the_log_alone(tmp_path, cli
     ]
     rows = csv.DictReader(path.with_suffix(".csv").read_text().splitlines())
     assert [row["new_verdict"] for row in rows] == ["pass", "defect", "", "pass", "defect"]
-    assert path.with_suffix(".html").read_text().count("<image") == 2
+    assert path.with_suffix(".html").read_text().count("<image") == 3  # Verdicts, scores, and again.
     assert path.read_bytes() == before
 
 

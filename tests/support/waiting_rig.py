@@ -46,7 +46,7 @@ def _give_it_a_trigger():
 
     # The strikes get a generator of their own, so that how long the rig has listened changes none of them.
     striker = DemoPanel()
-    simulated.DemoPanel = lambda: SimpleNamespace(
+    simulated.DemoPanel = lambda seed: SimpleNamespace(
         panel=striker.panel, strike=striker.strike, ambient=DemoPanel().ambient
     )
 

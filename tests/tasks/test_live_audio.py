@@ -21,7 +21,7 @@ from tapedge_bench.instrument import null_sink
 from tapedge_bench.instrument.mock_instrument import RELEASED, STRUCK, mock_instrument
 from tapedge_calibration.reference import fit_reference
 
-GIVE_UP_S = 90
+GIVE_UP_S = 20
 
 
 @pytest.fixture
@@ -57,9 +57,9 @@ def test_the_coil_is_heard_judged_and_left_off_by_sigterm(sink, deadline):
     with mock_instrument(sink, lambda: knock(rng, under[0], 4096), *options) as (run, edges):
         deadline(run)
         verdicts = verdicts_until(run, "defect")
-        assert "pass" not in verdicts
+        assert not {"pass", "match"} & set(verdicts)
         under[0] = "sound"
-        verdicts += verdicts_until(run, "pass")
+        verdicts += verdicts_until(run, "match")
         run.send_signal(signal.SIGTERM)
         verdicts += [json.loads(line)["verdict"] for line in run.stdout]
         assert run.wait() == 0
@@ -83,13 +83,13 @@ def test_a_laptop_listens_and_carries_on_when_its_microphone_returns(sink, deadl
         deadline(run)
         (hand := threading.Thread(target=tap)).start()
         try:
-            verdicts_until(run, "pass")
+            verdicts_until(run, "match")
             with plugged:
                 sink.unplug()
                 next(line for line in run.stderr if "FAULT (unplugged)" in line)
                 sink.plug_in()
             next(line for line in run.stderr if "(unplugged) is over" in line)
-            verdicts_until(run, "pass")
+            verdicts_until(run, "match")
         finally:
             done.set()
             hand.join()

@@ -123,7 +123,7 @@ def test_a_mistake_flashes_and_is_not_tried_again(bench, systemd, tmp_path, word
 
 
 def test_a_bug_at_the_start_flashes_too(bench, systemd, monkeypatch):
-    monkeypatch.setattr(Log, "jobs", lambda _: 1 / 0)
+    monkeypatch.setattr(Log, "last_live_job", lambda _: 1 / 0)
     assert bench.run(lambda: iter([60])) == 1 and bench.flashes() == 7 and "ZeroDivisionError" in bench.err
 
 
@@ -163,7 +163,7 @@ def test_a_disk_too_full_for_the_log_to_open_shows_as_a_disk(bench, systemd, mon
     assert bench.run(lambda: iter([60])) == 1 and len(bench.spans("red")) == 5
 
 
-@pytest.mark.parametrize("method", ["jobs", "end_job"], ids=["at the start", "at the end"])
+@pytest.mark.parametrize("method", ["last_live_job", "end_job"], ids=["at the start", "at the end"])
 def test_the_button_shuts_down_although_the_log_fails(bench, systemd, monkeypatch, method):
     def fail(*_):
         raise DataError("The log fails.")

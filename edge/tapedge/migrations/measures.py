@@ -31,9 +31,10 @@ def first_measures(
         samples = np.ones(length, np.float32)
     size, rms = np.abs(samples), math.sqrt(_power(samples))
     window, peak = samples / rms, float(size.max())
-    slope: Array = np.diff(samples, prepend=samples[:1])
-    slope_power = _power(slope)[None] + 1e-20
-    slope, level = slope / np.sqrt(slope_power), _db(slope_power)
+    differences = np.diff(samples, prepend=samples[:1])
+    slope_power = _power(differences)[None] + 1e-20
+    slope: Array = differences / np.sqrt(slope_power)
+    level = _db(slope_power)
     bursts, click = _excitation(slope, framing)
     dropout, cut_off = _flat_runs(samples[framing.sound], peak)
     near_peak = np.count_nonzero(size > 0.9 * peak) / length
