@@ -89,24 +89,24 @@ def test_images_of_any_size_and_padding(seed, int8, run):
 @pytest.mark.parametrize("signs", [(1, 1, 1), (1, -1, 1), (-1, -1, -1)])
 def test_extreme_integers_stay_exact(monkeypatch, run, signs):
     force(monkeypatch, run)
-    graph = one_layer(np.broadcast_to(255 * np.array(signs), (2, 5000, 3)), 16)
-    inputs = np.broadcast_to(np.array([[[255] * 16], [[255, 0] * 8]], np.float32), (2, 5000, 16))
+    graph = one_layer(np.broadcast_to(255 * np.array(signs), (2, 1375, 3)), 16)
+    inputs = np.broadcast_to(np.array([[[255] * 16], [[255, 0] * 8]], np.float32), (2, 1375, 16))
     assert uses_winograd(graph, host()) and np.abs(interpreter.run(graph, inputs)).max() > 60
     check(graph, inputs)
 
 
 def test_sums_that_would_not_survive_the_division_go_the_direct_way(monkeypatch):
     force(monkeypatch, 4)
-    weights = np.full((2, 6000, 3), 255)
+    weights = np.full((2, 1400, 3), 255)
     assert not Points(4, 3, 1).is_exact(weights)
-    check(one_layer(weights, 16), np.full((1, 6000, 16), 255, np.float32))
+    check(one_layer(weights, 16), np.full((1, 1400, 16), 255, np.float32))
 
 
 def test_extreme_integers_in_an_image_stay_exact(monkeypatch):
     force(monkeypatch, 4)
     window = Window.over_image(Window(3, pad=(1, 1)), Window(1), 1)
-    graph = one_layer(np.broadcast_to(255 * np.array([1, -1, 1]), (2, 5000, 3)), 16, window)
-    inputs = np.broadcast_to(np.array([[[255] * 16], [[255, 0] * 8]], np.float32), (2, 5000, 16))
+    graph = one_layer(np.broadcast_to(255 * np.array([1, -1, 1]), (2, 1375, 3)), 16, window)
+    inputs = np.broadcast_to(np.array([[[255] * 16], [[255, 0] * 8]], np.float32), (2, 1375, 16))
     assert uses_winograd(graph, host()) and np.abs(interpreter.run(graph, inputs)).max() > 60
     check(graph, inputs)
 

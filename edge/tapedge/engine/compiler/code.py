@@ -197,7 +197,7 @@ def interleave(parts: Sequence[Value]) -> Value:
     if _four_avx2_vectors(whole, len(parts)):
         a, b, c, d = _transpose_halves(parts)
         return join([x.pick(half, y) for half in _HALVES for x, y in ((a, b), (c, d))])
-    if len(parts) == 4 and whole.code.target.arm:
+    if len(parts) == 4 and whole.code.target.arm and len(whole) * element.itemsize > 16:
         # In two rounds of pairs, NEON has an instruction for each.
         pairs = [interleave(parts[at : at + 2]).view(np.dtype(f"i{2 * element.itemsize}")) for at in (0, 2)]
         return interleave(pairs).view(element)

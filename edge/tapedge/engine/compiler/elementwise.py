@@ -51,11 +51,10 @@ class Elementwise:
             return high_bytes >> 8
         code = high_bytes.code
         vectors = high_bytes.split(min(len(high_bytes), code.target.vector_bytes // 2))
-        if code.target.arm:
+        if code.target.arm or self.shift == 7:
             # A saturating shift up and a plain one down do the work of a shift and two bounds.
-            scaled = (_scale(vector, constants, 0) for vector in vectors)
-            up = (code.call("llvm.aarch64.neon.sqshl.v8i16", x, x, x.match(8 - self.shift)) for x in scaled)
-            return _clip(join(list(up)) >> 8, constants)
+            up = [_saturating_shift(_scale(vector, constants, 0), 8 - self.shift) for vector in vectors]
+            return _clip(join(up) >> 8, constants)
         whole = join([_scale(vector, constants, self.shift) for vector in vectors])
         return whole.maximum(constants.get("low", -128)).minimum(constants.get("high", 127))
 
@@ -158,6 +157,13 @@ def _fixed_point(x: Value, constants: dict[str, Value], shift: int) -> Value:
 def _scale(high_bytes: Value, constants: dict[str, Value], shift: int) -> Value:
     product = _rounding_high_multiply(high_bytes, high_bytes.match(constants["gain"]))
     return product.intrinsic("sadd.sat", constants["offset"]) >> shift
+
+
+def _saturating_shift(x: Value, bits: int) -> Value:
+    """Of one vector of int16. x86 has no such shift, and adds a vector to itself for each bit."""
+    if x.code.target.arm:
+        return x.code.call("llvm.aarch64.neon.sqshl.v8i16", x, x, x.match(bits))
+    return _saturating_shift(x.intrinsic("sadd.sat", x), bits - 1) if bits else x
 
 
 def _rounding_high_multiply(a: Value, b: Value) -> Value:

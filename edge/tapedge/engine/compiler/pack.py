@@ -53,9 +53,13 @@ class Pack:
         """How many strips each group of rows becomes."""
         return 1
 
-    def words(self, rows: list[Pointer], constants: dict[str, Value]) -> list[Value]:
-        """A chunk of each plane."""
-        mixed = interleave([load_strided(row, self.source, self.lanes, self.step) for row in rows])
+    def paddings(self, fill: Value) -> list[Value]:
+        """A vector of each plane's padding, from one of the rows'."""
+        return [fill]
+
+    def words(self, rows: list[Pointer], at: Value, constants: dict[str, Value]) -> list[Value]:
+        """A chunk of each plane, from that many bytes into the rows."""
+        mixed = interleave([load_strided(row + at, self.source, self.lanes, self.step) for row in rows])
         if self.element == I16 and self.prologue.widens and len(mixed) >= 8:
             return [self.prologue.widen(mixed.to(I16) << 8, constants)]
         words = self.prologue.apply(mixed, constants).to(self.element)
@@ -67,20 +71,20 @@ class Pack:
             given if own is None else own for given, own in ((before, self.before), (after, self.after))
         )
         vector_bytes, chunk_bytes = code.target.vector_bytes, self.lanes * self.group * self.element.itemsize
-        padding = fill.to(I32).tile(vector_bytes // 4)
+        paddings = self.paddings(fill.to(I32).tile(vector_bytes // 4).view(self.element))
         with code.loop(strips) as strip:
-            sources = [rows[strip * self.group + row] + start for row in range(self.group)]
+            sources = [rows[strip * self.group + row] for row in range(self.group)]
             constants = self.prologue.load(table, strip, self.group)
             firsts = [out + (strip * self.planes + plane) * pitch for plane in range(self.planes)]
             with code.loop(before) as vector:
-                for first in firsts:
+                for first, padding in zip(firsts, paddings, strict=True):
                     (first + (vector - before) * vector_bytes).store(padding)
             with code.loop(chunks) as chunk:
-                planes = self.words([row + chunk * (self.lanes * self.step) for row in sources], constants)
+                planes = self.words(sources, start + chunk * (self.lanes * self.step), constants)
                 for first, words in zip(firsts, planes, strict=True):
                     (first + chunk * chunk_bytes).store(words)
             with code.loop(after) as vector:
-                for first in firsts:
+                for first, padding in zip(firsts, paddings, strict=True):
                     (first + filled_bytes + vector * vector_bytes).store(padding)
 
 

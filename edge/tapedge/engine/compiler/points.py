@@ -14,8 +14,8 @@ import numpy as np
 from tapedge.arrays import Array
 from tapedge.engine.compiler.plan import pad_to
 
-_POINTS = ((0, 1), (1, 0), (1, 1), (-1, 1), (2, 1), (-1, 2), (1, 2), (-2, 1))
-"""Each as a numerator and a denominator. The second is infinity."""
+_POINTS = ((0, 1), (1, 0), (1, 1), (-1, 1), (2, 1), (-2, 1), (1, 2), (-1, 2))
+"""Each as a numerator and a denominator. The second is infinity. Opposite points share most sums."""
 
 
 @dataclass(frozen=True)

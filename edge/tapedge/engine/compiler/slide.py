@@ -203,7 +203,9 @@ def plan_sums(
         return _slide(plan, view, length, plain, constants, None, biases, edge_gains)
     weights = np.ones((len(view.rows), window.width), view.element) if weights is None else weights
     dot, vector = choose_dot(plan.target, weights), plan.target.vector_bytes // 4
-    weighted = Weighted(dot, window, 16 if vector < 16 else max(lanes_for(length, 4 * vector), vector))
+    # A core that runs in order needs more sums at once, to have other work while it waits.
+    most = 4 * vector if vector == 16 else 16 * (1 + plan.target.in_order)
+    weighted = Weighted(dot, window, max(lanes_for(length, most), 16))
     biases = dot.biases(bias, weights, zero)
     return _slide(plan, view, length, weighted, constants, weighted.arrange(weights), biases, edge_gains)
 

@@ -21,7 +21,8 @@ from tapedge.engine.compiler.layout import channels_last
 from tapedge.engine.compiler.pack import filled
 from tapedge.engine.compiler.plan import Plan, Rows, View
 from tapedge.engine.compiler.points import Points
-from tapedge.engine.compiler.winograd import RUNS, divided, mix
+from tapedge.engine.compiler.transforms import divided, mix
+from tapedge.engine.compiler.winograd import RUNS
 from tapedge.graph.form import Window
 
 _MIN_BAND_SAMPLES = 24
