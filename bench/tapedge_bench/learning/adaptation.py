@@ -2,7 +2,7 @@
 
     python -m tapedge_bench.learning.adaptation [DATA ...] [--arch densenet] [--only paper]
 
-With no DATA it uses the simulator. Each domain is the target in turn, less one specimen or area to test on.
+With no DATA it uses the simulator. Each domain is the target in turn, less some specimens to test on.
 """
 
 import re
@@ -20,7 +20,7 @@ from tapedge.inspection.judging.judge import load_judge
 from tapedge.inspection.judging.verdict import GREEN, Verdict
 from tapedge.taps.dataset import Recording, load_taps
 from tapedge.taps.tapset import TapSet
-from tapedge_bench.learning.domains import some_labels, source_model, tasks, tested_rows
+from tapedge_bench.learning.domains import some_labels, source_model, tasks
 from tapedge_training.adapt.command import adapt_model
 from tapedge_training.adapt.start import AdaptOptions
 from tapedge_training.job import TrainOptions
@@ -78,7 +78,7 @@ def main(
         old = source_model(task, options, cache)
         card = load_judge(old).card
         taps = load_taps(task.target, card.framing, SPARE)
-        truth, tested = taps.targets(card.classes), tested_rows(taps, seed)
+        truth, tested = taps.targets(card.classes), task.tested_rows(taps, seed)
         unseen = one_a_recording(taps, taps.labels, np.flatnonzero(tested))
         sound, defects = (np.flatnonzero(~tested & (card.is_sound[truth] == side)) for side in (True, False))
         few = np.random.default_rng(seed).permutation(defects)[: round(len(sound) / 9)]

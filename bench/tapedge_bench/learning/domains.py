@@ -19,23 +19,38 @@ from tapedge_training.train.command import train_model
 SIMULATED_PANELS = 3
 SIMULATED_TAPS = 50
 """Of each class on each panel."""
+TESTED_PANELS, TESTED_TAPS, FIRST_TESTED_SEED = 10, 8, 50
+"""A simulated target is tested on many further panels, since one alone can move a gain by ten points."""
 AREAS = 4
 
 
 @dataclass(frozen=True)
 class Task:
+    """`tested` names the target's specimens that are only tested on, if it has such."""
+
     name: str
     source: Sequence[Recording]
     target: Sequence[Recording]
+    tested: Sequence[str] = ()
+
+    def tested_rows(self, target: TapSet, seed: int) -> Array:
+        """A mask of those; or else of one specimen or area, which seeds take in turn."""
+        if self.tested:
+            return np.isin(target.specimens, self.tested)
+        groups = split(target, AREAS).groups
+        return np.asarray(groups == seed % (groups.max() + 1))
 
 
 def tasks(data: Sequence[Path]) -> Iterator[Task]:
     """Targets in turn: each DATA, or the specimens of a single one, or the simulator's materials."""
     domains = {path.stem: [each for each in recordings_of(path) if each.label] for path in data}
+    further: dict[str, list[Recording]] = {}
     if not data:
         for material in MATERIALS:
-            panels = simulator_data.panels(SIMULATED_PANELS, [material])
-            domains[f"simulated {material}"] = list(simulator_data.recordings(panels, SIMULATED_TAPS))
+            panels, name = simulator_data.panels(SIMULATED_PANELS, [material]), f"simulated {material}"
+            domains[name] = list(simulator_data.recordings(panels, SIMULATED_TAPS))
+            panels = simulator_data.panels(TESTED_PANELS, [material], FIRST_TESTED_SEED)
+            further[name] = list(simulator_data.recordings(panels, TESTED_TAPS))
     elif len(data) == 1:
         (recordings,) = domains.values()
         names = dict.fromkeys(each.specimen for each in recordings)
@@ -45,13 +60,11 @@ def tasks(data: Sequence[Path]) -> Iterator[Task]:
             "Transfer needs two domains: several DATA of different names, or one that names specimens."
         )
     for name, target in domains.items():
-        yield Task(name, [each for other in domains if other != name for each in domains[other]], target)
-
-
-def tested_rows(target: TapSet, seed: int) -> Array:
-    """A mask of one specimen if there are several, else of one area. Seeds take them in turn."""
-    groups = split(target, AREAS).groups
-    return np.asarray(groups == seed % (groups.max() + 1))
+        source, tested = (
+            [x for other in domains if other != name for x in domains[other]],
+            further.get(name, []),
+        )
+        yield Task(name, source, [*target, *tested], sorted({each.specimen for each in tested}))
 
 
 def some_labels(truth: Array, tested: Array, share: float, seed: int) -> Array:

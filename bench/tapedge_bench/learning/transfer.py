@@ -18,7 +18,7 @@ import typer
 
 from tapedge.arrays import Array
 from tapedge_bench.learning.classical_transfer import TRANSFERS
-from tapedge_bench.learning.domains import Task, some_labels, source_model, tasks, tested_rows
+from tapedge_bench.learning.domains import Task, some_labels, source_model, tasks
 from tapedge_training.adapt.paper import STEPS, examples_of, load_network
 from tapedge_training.adapt.start import AdaptOptions, load_start
 from tapedge_training.adapt.weights import Transfer, transfer_network
@@ -75,7 +75,7 @@ def main(
     data: Annotated[
         list[Path] | None, typer.Argument(help="A DATA a material, or one whose specimens take turns.")
     ] = None,
-    seeds: Annotated[int, typer.Option(min=1, help="Each tests another specimen or area of the target.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, help="With DATA, each tests another specimen or area.")] = 3,
     shares: Annotated[list[float] | None, typer.Option(help="Of labelled target taps; repeat it.")] = None,
     steps: Annotated[int, typer.Option(min=1, help="Of each transfer.")] = STEPS,
     source_steps: Annotated[int, typer.Option(min=1)] = 800,
@@ -94,7 +94,7 @@ def main(
             for share in shares or SHARES if re.search(only, name) else ():
                 accuracies = []
                 for seed in range(seeds):
-                    tested = tested_rows(contest.start.target, seed)
+                    tested = task.tested_rows(contest.start.target, seed)
                     said = method(some_labels(truth, tested, share, seed), tested, seed)
                     accuracies.append(100 * float(np.mean(said == truth[tested])))
                 found[name][share].append(accuracies)
