@@ -258,6 +258,7 @@ def test_the_page_tests_a_reference_records_teaches_and_goes_back_to_the_given_m
         yield from bench.request("test_reference")
         yield from spots("cracked", 2)
         assert told(bench).outcome.headline == "Reference tested"
+        assert "Defects matched: 0.0%. Sound matched: " in told(bench).outcome.detail
         yield from bench.request("use_judge", name="mine.npz")
         yield from bench.request("record", name="../up", label="cracked", specimen="P1", taps=5)
         assert not told(bench).outcome.ok

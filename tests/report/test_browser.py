@@ -250,6 +250,18 @@ def test_recordings_are_reviewed_one_after_another_on_a_slow_link(page, tmp_path
     assert said == [(67, "defect", "disbond", "dull"), (70, "aside", None, "a cough")]
 
 
+def test_a_verdict_that_comes_late_is_not_shown(page, log):
+    held = []
+    with serving(create_app(log.path)) as address:
+        page.goto(address)
+        shows(page, "#banner", "Match")
+        page.route("**/state?*", lambda route: held.append(route))
+        shows(page, "#banner", "No connection")
+        page.wait_for_timeout(1000)
+        held[0].continue_()
+        shows(page, "#banner", "Slow link")
+
+
 def test_a_tab_that_is_left_open_drops_all_of_the_old_log(page, tmp_path):
     with serving(create_app(write_log(tmp_path / "a.db", ["."], part="Flap"))) as address:
         page.goto(address)

@@ -64,6 +64,19 @@ def test_the_csv_has_a_row_a_tap_and_no_formula(path, written):
     assert (rows[1]["note"], rows[1]["part"], rows[1]["simulated"]) == ("'@SUM(A1)", f"'{HOSTILE}", "yes")
 
 
+def test_the_csv_gives_no_pass_that_was_withdrawn_and_has_the_jobs_result(tmp_path, written):
+    with Log(write_log(tmp_path / "job.db", ["... "])) as log:
+        log.add_event(Event("skip", 1, x_mm=5, y_mm=5))
+        add_tap(log, 1, "?", (15, 5))
+        log.add_event(Event("check", 1, verdict="failed"))
+    rows = list(csv.DictReader(written(log.path, ".csv").open(encoding="utf-8-sig")))
+    finals = [(row["final_verdict"], row["final_label"]) for row in rows]
+    assert finals == [("", ""), ("", ""), ("pass", "sound"), ("unsure", "")]
+    assert {row["job_result"] for row in rows} == {"No defect found, but a reference check failed"}
+    for text in ("Coverage: 50.0%", "not been ended", "good spot failed", "This can miss"):
+        assert text in rows[0]["job_remarks"]
+
+
 def test_only_text_is_kept_from_being_a_formula():
     assert csv_text([[-1.5, "-1+2", " =A1", "a;=A1", "a-b"]]) == "-1.5,'-1+2,' =A1,a;'=A1,a-b\r\n"
 
@@ -94,6 +107,7 @@ def test_the_png_shows_defects_and_passes_in_proportion(path, written):
         ([".s"], "No defect found, but not all was passed"),
         ([".?"], "No defect found, but not all was passed"),
         ([".~"], "Like sound material, but too few known defects have tested that"),
+        (["??"], "Nothing decided: every verdict is unsure"),
         (["  "], "Nothing inspected"),
     ],
 )
@@ -106,7 +120,7 @@ def test_the_result_is_clean_only_if_every_cell_passed(tmp_path, written, rows, 
 @pytest.mark.parametrize("positions", [[None] * 3, [(0, 0), (5, 0), (10, 0)]])
 def test_a_file_or_position_that_gave_only_retaps_clouds_the_result(positions):
     def report_of(*verdicts):
-        survey = Survey(Job(rig="recordings"))
+        survey = Survey(Job(rig="recordings", ended=True))
         for seq, (place, verdict) in enumerate(verdicts, 1):
             x_mm, y_mm = positions[place] or (None, None)
             spot = None if verdict == "retap" else verdict
@@ -140,7 +154,7 @@ def test_a_check_between_jobs_speaks_for_the_taps_since_the_last(tmp_path, order
     with Log(tmp_path / "job.db", record=True) as log:
         for word in order.split():
             if word.isdigit():
-                add_job(log, [".."])
+                log.end_job(add_job(log, [".."]).id, "")
             else:
                 judge = log.add_judge(JudgeInfo("other", "model", "00", {})) if word == "other" else 1
                 log.add_event(Event("check", None, judge=judge, verdict="ok" if word == "ok" else "failed"))
@@ -162,6 +176,13 @@ def test_warnings_and_what_can_be_missed_come_before_the_details(tmp_path, cli, 
     assert "cavity, disbond" in json.loads((tmp_path / "a.json").read_text())["can_miss"][-1]
 
 
+@pytest.mark.parametrize("simulated", [False, True])
+def test_a_simulated_model_on_a_real_part_is_a_warning(tmp_path, simulated):
+    with Log(tmp_path / "job.db", record=True) as log:
+        add_tap(log, log.start_job(Job(simulated=simulated)).id, "?", card=CARD | {"simulated": True})
+        assert ("only simulated taps" in Report(log, Survey.read(log)).warnings[-1]) != simulated
+
+
 def test_every_file_is_named_with_its_final_verdict_and_who_decided(tmp_path, written):
     def said():
         content = json.loads(written(log.path, ".json").read_text())
@@ -174,7 +195,10 @@ def test_every_file_is_named_with_its_final_verdict_and_who_decided(tmp_path, wr
             spot = {} if verdict == "retap" else {"spot_verdict": verdict, "spot_label": "sound"}
             log.add_tap(Entry(f"{source}.wav", 0, verdict, latency_ms=1, job=job, judge=judge, **spot))
         log.add_event(Event("ignored", job, "It is text.", label="notes.txt"))
+        assert said()[0] == "No defect found, but not all files were judged"
+        log.end_job(job, "")
         assert said()[0] == "No defect found, but not all was passed"
+        assert said()[1][0] == ("a.wav", "unsure", "", "instrument")
         overrule(log, job, 2, "pass")
         overrule(log, job, 4, "pass")
         for tap, text, cause in ((5, "", "why"), (3, "no", "has a verdict")):

@@ -49,11 +49,18 @@ def test_the_heat_map_orders_cells_that_are_all_unsure_and_has_no_green(log):
     chart = scored(log, ["aabcde "])
     assert "Undecided, of tapped: 100.0%" in summary(chart)
     np.testing.assert_allclose(chart.scores, [[1, 1, 0, -1, -2, -3, np.nan]], atol=1e-6)
-    red, green, blue = heat_colours(chart.scores)[0].T.astype(int)
-    assert (
-        len(set(red[1:6])) == 5 and red[5] > blue[5] and blue[0] > red[0] and (red[6], blue[6]) == (255, 255)
-    )
+    red, green, blue = heat_colours(chart)[0].T.astype(int)
+    assert len(set(red[1:6])) == 5 and red[5] > blue[5] and (red[6], blue[6]) == (255, 255)
     assert (green <= np.maximum(red, blue)).all()
+
+
+def test_the_heat_map_is_blue_only_where_the_verdict_is_green(log):
+    scored(log, [".a.."])
+    overrule(log, 1, 3, "defect")
+    chart = Survey.read(log).chart()
+    for step, expected in ((1, [True, False, False, True]), (2, [False, False])):
+        red, _, blue = heat_colours(chart, step)[0].T
+        assert (blue > red).tolist() == expected
 
 
 def test_a_spots_score_is_the_mean_of_its_taps():

@@ -233,6 +233,9 @@ class Controller:
             made, outcome = procedure[1](collector, order)
         if made:
             self._choose(made)
+            rates = (f"{what} {green}" for what in ("Defects", "Sound") for green in ("passed", "matched"))
+            measured = self._inspection.info.says(*rates, "Promise")
+            outcome = outcome._replace(detail=f"{outcome.detail} {measured}".strip())
         self._outcome = outcome
         say(outcome.detail)
 

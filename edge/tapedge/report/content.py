@@ -22,16 +22,21 @@ if TYPE_CHECKING:
     from tapedge.report.rejudge import SecondOpinion
 
 JOBS_NAMED = 5
+NOT_ENDED = "This job has not been ended: it is still running, or it was broken off."
 
 
 @dataclass(frozen=True)
 class Report:
-    """The log must stay open while this is in use. `outlines` are the part's known defects."""
+    """The log must stay open while this is in use.
+
+    outlines: the part's known defects. running: the instrument says that it has this job in hand.
+    """
 
     log: Log
     survey: Survey
     outlines: Sequence[Outline] = ()
     second: "SecondOpinion | None" = None
+    running: bool = False
 
     @cached_property
     def chart(self) -> Chart | None:
@@ -39,8 +44,12 @@ class Report:
 
     @cached_property
     def items(self) -> Array:
-        """The survey's items, without the spots of a guided scan that were tapped again or skipped."""
+        """The survey's items, without the spots of a guided scan that were tapped again or skipped.
+
+        One that is undecided has no class, whichever the model rated highest.
+        """
         items = self.survey.items()
+        items["label"][np.isin(items["state"], (UNSURE, RETAP))] = 0
         if self.chart and self.survey.job.grid and not self.survey.job.from_files:
             return items[self._off_map(items) | np.isin(items["tap"], self.chart.taps)]
         return items
@@ -178,10 +187,14 @@ class Report:
             return "defect", "Defects found"
         if not (counts["pass"] or counts["match"] or counts["unsure"]):
             return "untapped", "Nothing inspected"
-        if any(each.verdict != "ok" and each.after_tap >= self.survey.first_tap for each in self.checks):
-            return "unsure", "No defect found, but a reference check failed"
         if self.chart and self.chart.indications:
             return "unsure", "Possible defects, where unsure cells lean that way together"
+        if not (counts["pass"] or counts["match"]):
+            return "unsure", "Nothing decided: every verdict is unsure"
+        if any(each.verdict != "ok" and each.after_tap >= self.survey.first_tap for each in self.checks):
+            return "unsure", "No defect found, but a reference check failed"
+        if self.survey.job.from_files and not self.survey.job.ended:
+            return "unsure", "No defect found, but not all files were judged"
         if counts["unsure"] or counts["untapped"] or counts["skipped"] or off_map - {"aside"}:
             return "unsure", "No defect found, but not all was passed"
         if counts["match"]:
@@ -207,8 +220,9 @@ class Report:
     @cached_property
     def warnings(self) -> list[str]:
         """What must be read with the result."""
-        failed = [each for each in self.checks if each.verdict != "ok"]
-        found = [f"{self.moment(each)}, a check on a good spot failed." for each in failed]
+        job, failed = self.survey.job, [each for each in self.checks if each.verdict != "ok"]
+        found = [] if job.ended or self.running else [NOT_ENDED]
+        found += [f"{self.moment(each)}, a check on a good spot failed." for each in failed]
         before = self.survey.items(overruled=False)
         was = before["state"][before["tap"].searchsorted(self.items["tap"])]
         for count, text in (
@@ -221,6 +235,8 @@ class Report:
         for judge in self.judges:
             notes = [text for name, text in judge.card.get("describe", ()) if name == "Note"]
             notes += [] if judge.card.get("measured") else ["Its error rates have not been measured."]
+            if judge.card.get("simulated") and not job.simulated:
+                notes.append(f"It knows only simulated {self.item}s, so it says nothing of this real part.")
             found += [f"{judge.name}: {note}" for note in notes]
         return list(dict.fromkeys(found))
 
@@ -246,13 +262,14 @@ class Report:
 
     @property
     def detection(self) -> list[str]:
-        """What each judge's tests on known flaws showed."""
-        return [
-            f"{f'{judge.name}. ' * (len(self.judges) > 1)}{name}: {text.rstrip('.')}."
-            for judge in self.judges
-            for name, text in judge.card.get("describe", ())
-            if name in ("Tested on", "Detection", "Promise")
-        ]
+        """What its tests on known flaws showed, for each judge that has had any."""
+        told = [(judge.name, judge.says("Tested on", "Detection", "Promise")) for judge in self.judges]
+        return [f"{name}. " * (len(told) > 1) + text for name, text in told if text]
+
+    @property
+    def caveats(self) -> list[str]:
+        """For a format that has room for only a few lines beside the result."""
+        return [*self.warnings, f"This can miss: {' '.join(self.limits)}", *self.detection]
 
     @property
     def gist(self) -> list[str]:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tapedge.arrays import Array
 from tapedge.report.indications import Indication
-from tapedge.report.survey import PASS, UNTAPPED, Chart
+from tapedge.report.survey import MATCH, PASS, UNTAPPED, Chart
 
 # They differ in lightness as well as hue, so they stay apart for the colour-blind.
 COLOURS = {
@@ -31,9 +31,13 @@ MEANINGS = {
     "defect": "Defect",
 }
 _SUREST = 50.0
+_GREYS = (215, 125)
 PALETTE = np.array([list(bytes.fromhex(colour[1:])) for colour in COLOURS.values()], np.uint8)
 HEAT = ("#67001f", "#e0603a", "#f6e8b1", "#74add1", "#23307f")
 """From defect to sound. It has no green, since a score passes nothing."""
+HEAT_MEANS = (
+    "The instrument's score: above 0 it leans to sound. Grey cells lean that way, but are not cleared."
+)
 HEADINGS = ("No.", "Class", "x, y (mm)", "Size (mm)", "Area (mm²)", "Defect cells (mm²)", "Peak probability")
 
 
@@ -62,16 +66,24 @@ def heat_range(scores: Array) -> tuple[float, float]:
     return -round(min(max(low, 1), _SUREST), 1), round(min(max(high, 1), _SUREST), 1)
 
 
-def heat_colours(scores: Array) -> Array:
-    """(rows, columns, 3) bytes. A score of 0 has the middle colour, and NaN is white."""
-    low, high = heat_range(scores)
+def heat_colours(chart: Chart, step: int = 1) -> Array:
+    """(rows, columns, 3) bytes. A score of 0 has the middle colour, and NaN is white.
+
+    A model may rate a tap sound that it cannot judge at all, so only a pass or a match is blue, and the rest
+    grey. Squares of `step` cells are merged, and show their lowest score.
+    """
+    scores, (low, high) = chart.scores, heat_range(chart.scores)
+    for axis, length in enumerate(chart.states.shape):
+        scores = np.fmin.reduceat(scores, np.arange(0, length, step), axis)
     stops, shades = (low, low / 2, 0, high / 2, high), np.array([[*bytes.fromhex(each[1:])] for each in HEAT])
     colours = np.stack([np.interp(scores, stops, channel) for channel in shades.T], -1)
+    doubted = (scores > 0) & ~np.isin(shrink(chart.states, step), (PASS, MATCH))
+    colours[doubted] = np.interp(scores[doubted], (0, high), _GREYS)[:, None]
     return np.nan_to_num(colours, nan=255).astype(np.uint8)
 
 
-def heat_uri(scores: Array) -> str:
-    return png_uri(Image.fromarray(heat_colours(scores)).quantize(128))
+def heat_uri(chart: Chart) -> str:
+    return png_uri(Image.fromarray(heat_colours(chart)).quantize(128))
 
 
 def png_uri(image: Image.Image) -> str:

@@ -72,12 +72,12 @@ def overrule_of_last(report: Report, status: Status) -> Event | None:
     return report.survey.overrules.get(last.seq) if last and is_shown else None
 
 
-def job_parts(report: Report, view: Selection, *, live: bool) -> dict[str, Any]:
+def job_parts(report: Report, view: Selection) -> dict[str, Any]:
     """The parts of the page that are drawn from the job."""
     chart, listing = report.chart, Listing(report, view)
     heat = bool(chart and chart.has_scores and view.layer == "score")
     return {
-        "result": render("result.html", report=report, live=live),
+        "result": render("result.html", report=report),
         "map": chart
         and {
             "html": render("map.html", report=report, heat=heat),

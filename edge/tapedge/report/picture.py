@@ -4,12 +4,11 @@ import io
 import math
 import textwrap
 
-import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, TwoSlopeNorm
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from matplotlib.patches import FancyBboxPatch, Patch
 
 from tapedge.arrays import Array
@@ -18,8 +17,10 @@ from tapedge.report.content import Report
 from tapedge.report.drawing import (
     COLOURS,
     HEAT,
+    HEAT_MEANS,
     MEANINGS,
     PALETTE,
+    heat_colours,
     heat_range,
     largest,
     mark,
@@ -29,6 +30,7 @@ from tapedge.report.drawing import (
 from tapedge.report.survey import Chart
 
 _MOST_CELLS = 800  # along a side, so that each has a pixel
+_ABOVE_NUMBERS = 18  # points from a map to its title
 
 
 @rc_context({"text.parse_math": False, "font.size": 9})
@@ -41,8 +43,7 @@ def as_png(report: Report) -> bytes:
         charts = {"As inspected": report.chart, f"Judged again with {report.second.model}": again}
 
     count = len(charts) + report.chart.has_scores
-    notes = [*report.warnings, f"This can miss: {' '.join(report.limits)}", " ".join(report.detection)]
-    footer = "\n".join(textwrap.fill(each, 115 * count) for each in notes)
+    footer = "\n".join(textwrap.fill(each, 115 * count) for each in report.caveats)
     figure = Figure((7 * count, 8 + 0.14 * footer.count("\n")), dpi=160, layout="constrained")
     heading = f"{'SIMULATED: ' * job.simulated}{report.name}\n{report.result[1]}"
     figure.suptitle(heading, fontsize=13, fontweight="bold")
@@ -51,8 +52,12 @@ def as_png(report: Report) -> bytes:
     key = [Patch(facecolor=COLOURS[state], edgecolor="#555", label=text) for state, text in MEANINGS.items()]
     for axes, (title, chart) in zip(panels, charts.items(), strict=False):
         _draw(axes, chart, report, PALETTE[shrink(chart.states, _step(chart))])
-        axes.set_title(f"{title}\n{textwrap.fill(summary(chart), 80)}".strip(), fontsize=9)
-    panels[0].legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, -0.09), ncols=3, frameon=False)
+        axes.set_title(
+            f"{title}\n{textwrap.fill(summary(chart), 80)}".strip(), fontsize=9, pad=_ABOVE_NUMBERS
+        )
+    panels[0].legend(
+        handles=key, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.5, ncols=3, frameon=False
+    )
     if report.chart.has_scores:
         _draw_scores(figure, panels[-1], report.chart, report)
     content = io.BytesIO()
@@ -65,21 +70,17 @@ def _step(chart: Chart) -> int:
 
 
 def _draw_scores(figure: Figure, axes: Axes, chart: Chart, report: Report) -> None:
-    """Merged cells show their lowest score."""
-    scores, (low, high) = chart.scores, heat_range(chart.scores)
-    for axis, length in enumerate(chart.states.shape):
-        scores = np.fmin.reduceat(scores, np.arange(0, length, _step(chart)), axis)
-    image = _draw(axes, chart, report, scores.clip(low, high))
-    image.set(cmap=LinearSegmentedColormap.from_list("score", HEAT), norm=TwoSlopeNorm(0, low, high))
-    figure.colorbar(image, shrink=0.6, label="Score: higher is sounder")
-    axes.set_title("The instrument's scores", fontsize=9)
+    _draw(axes, chart, report, heat_colours(chart, _step(chart)))
+    colours = LinearSegmentedColormap.from_list("score", HEAT)
+    figure.colorbar(ScalarMappable(TwoSlopeNorm(0, *heat_range(chart.scores)), colours), ax=axes, shrink=0.6)
+    axes.set_title(textwrap.fill(HEAT_MEANS, 60), fontsize=9, pad=_ABOVE_NUMBERS)
 
 
-def _draw(axes: Axes, chart: Chart, report: Report, pixels: Array) -> AxesImage:
+def _draw(axes: Axes, chart: Chart, report: Report, pixels: Array) -> None:
     area = chart.lattice
     right, bottom = area.corner(area.columns, area.rows)
     extent = (area.left_mm, right + area.trim_x_mm, bottom + area.trim_y_mm, area.top_mm)
-    image = axes.imshow(pixels, extent=extent, interpolation="nearest")
+    axes.imshow(pixels, extent=extent, interpolation="nearest")
     axes.set(xlabel="x, mm", ylabel="y, mm", xlim=(area.left_mm, right), ylim=(bottom, area.top_mm))
     for known in report.outlines:
         width, height = known.width_mm - 2 * known.corner_mm, known.height_mm - 2 * known.corner_mm
@@ -94,4 +95,3 @@ def _draw(axes: Axes, chart: Chart, report: Report, pixels: Array) -> AxesImage:
             ha="center",
             bbox={"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0},
         )
-    return image

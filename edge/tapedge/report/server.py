@@ -6,12 +6,13 @@ Whatever changes or fetches anything names the log, the job and the spot that th
 import datetime
 import io
 import json
+import logging
 import os
 import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -189,7 +190,7 @@ def _add_state(app: Flask, logs: _Logs) -> None:
                     if stamps <= seen:
                         stamps = {each for each in seen if not each.startswith("jobs:")}
                     else:
-                        parts |= live.job_parts(report, view, live=running)
+                        parts |= live.job_parts(replace(report, running=running), view)
         marks = {name: f"{name}:{_stamp(part)}" for name, part in parts.items()}
         fresh = {name: part for name, part in parts.items() if marks[name] not in seen}
         return found | {"parts": fresh, "stamps": " ".join(sorted({*stamps, *marks.values()}))}
@@ -273,6 +274,7 @@ def serve_log(path: Path, host: str, port: int, announce: Callable[[str], None])
     app = create_app(path, token)
     if hasattr(os, "nice"):
         os.nice(10)  # On Linux it holds only for this thread and those that it starts afterwards.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns of every request that has to wait.
     try:
         server = create_server(app, host=host, port=port, max_request_body_size=2 * _MOST_BYTES)
     except (OSError, ValueError) as error:

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from tapedge.report.content import Report
-from tapedge.report.survey import STATES, Chart
+from tapedge.report.survey import STATES, VERDICTS, Chart
 from tapedge.taps.csv_text import csv_text
 
 VERSION = 1
@@ -19,7 +19,7 @@ _COLUMNS = ("tap", *_LOGGED, "spot_verdict", "final_verdict", "final_label", "in
 
 
 def _taps(report: Report) -> Iterator[tuple[Any, ...]]:
-    """`_COLUMNS`, and the other model's verdict. `final` is the spot's after any overrule."""
+    """`_COLUMNS`, and the other model's verdict. Only a tap that still stands for its spot has a `final`."""
     survey, chart, second = report.survey, report.chart, report.second
     indications = _indication_of_tap(chart) if chart else {}
     notes: dict[int | None, list[str]] = defaultdict(list)
@@ -27,14 +27,14 @@ def _taps(report: Report) -> Iterator[tuple[Any, ...]]:
         notes[event.tap] += [event.text] if event.text else []
     again = {tap: STATES[state] for tap, state in second.after[["tap", "state"]].tolist()} if second else {}
     last_tap, settling = survey.revision[0], set(survey.spots(overruled=False)["tap"].tolist())
+    items, names = report.items[["tap", "state", "label"]].tolist(), list(survey.labels)
+    finals = {tap: (VERDICTS[state], names[label] or None) for tap, state, label in items}
     for entry in takewhile(lambda entry: entry.seq <= last_tap, report.log.each_entry(survey.job.id)):
-        overrule = survey.overrules.get(entry.seq)
-        said = (entry.spot_verdict, entry.spot_label) if entry.seq in settling else (None, None)
         yield (
             entry.seq,
             *(getattr(entry, name) for name in _LOGGED),
-            said[0],
-            *((overrule.verdict, overrule.label) if overrule else said),
+            entry.spot_verdict if entry.seq in settling else None,
+            *finals.get(entry.seq, (None, None)),
             indications.get(entry.seq),
             " / ".join(notes.get(entry.seq, ())),
             *([again.get(entry.seq)] if second else []),
@@ -52,10 +52,13 @@ def _columns(report: Report) -> tuple[str, ...]:
 
 
 def as_csv(report: Report) -> bytes:
+    """Rows of passes show neither an untapped cell nor a failed check, so each has the job's result too."""
     job = report.survey.job
-    constant = (job.part, job.serial, "yes" if job.simulated else "no")
-    header = (*_columns(report), "part", "serial", "simulated")
-    return csv_text([header, *(row + constant for row in _taps(report))]).encode("utf-8-sig")
+    constant = (job.part, job.serial, "yes" if job.simulated else "no", report.result[1])
+    header = (*_columns(report), "part", "serial", "simulated", "job_result", "job_remarks")
+    remarks = iter([" ".join([report.summary, *report.caveats])])
+    rows = ((*row, *constant, next(remarks, "")) for row in _taps(report))
+    return csv_text([header, *rows]).encode("utf-8-sig")
 
 
 def _map(chart: Chart) -> dict[str, Any]:

@@ -68,6 +68,11 @@ class JudgeInfo:
     runtime: str = ""  # the release of tapedge, and the back end
     id: int = 0
 
+    def says(self, *names: str) -> str:
+        """Those lines of its card, as sentences."""
+        lines = self.card.get("describe", ())
+        return " ".join(f"{name}: {text.rstrip('.')}." for name, text in lines if name in names)
+
 
 class Entry(NamedTuple):
     """One judged tap or image, without its audio.

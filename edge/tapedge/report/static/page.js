@@ -9,7 +9,9 @@ import { look, setView, toJob, view } from "./view.js";
 const POLL_MS = 250;
 const STALE_MS = 3000;
 const DETAILS = ["part", "serial", "inspector", "procedure", "date"];
+const VERDICTS = ["pass", "match", "unsure", "defect"];
 const SILENT = ["fault", "Not answering", "The instrument has stopped reporting. Do not trust its lights."];
+const SLOW = ["fault", "Slow link", "The page is some seconds behind. Go by the instrument's lights."];
 
 let state = {};
 let jobs = [];
@@ -91,11 +93,14 @@ function showLost(reason) {
 
 async function poll() {
   clearTimeout(timer);
-  const mine = ++turn;
+  const [mine, sent] = [++turn, Date.now()];
   try {
     const fresh = await get("/state", { ...view, seen: state.stamps ?? "", asked });
+    if (mine !== turn) return;
     heard = Date.now();
-    if (mine === turn) show(fresh);
+    // A verdict that took this long to come may be that of an earlier tap.
+    const late = heard - sent > STALE_MS && VERDICTS.includes(fresh.banner?.[0]);
+    show(late ? { ...fresh, banner: SLOW } : fresh);
   } catch (error) {
     if (mine === turn) showLost(error.message);
   }
