@@ -164,6 +164,15 @@ def test_a_check_between_jobs_speaks_for_the_taps_since_the_last(tmp_path, order
         assert [bool(report.warnings) for report in reports] == ["failed" in each for each in listed]
 
 
+def test_a_failed_check_clouds_a_job_although_its_reference_was_tested_in_between(tmp_path):
+    card = {"example": [0.5, -0.5]}
+    with Log(tmp_path / "job.db", record=True) as log:
+        add_tap(log, log.start_job(Job()).id, ".", card=card)
+        tested = log.add_judge(JudgeInfo("skin", "reference", "cd" * 32, card))
+        log.add_event(Event("check", None, judge=tested, verdict="failed"))
+        assert "check failed" in Report(log, Survey.read(log)).result[1]
+
+
 def test_warnings_and_what_can_be_missed_come_before_the_details(tmp_path, cli, written):
     with Log(tmp_path / "job.db", record=True) as log:
         add_tap(log, log.start_job(Job()).id, ".", card=CARD | {"describe": [["Note", "One specimen."]]})

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tapedge.report.rejudge import SecondOpinion
 
 JOBS_NAMED = 5
+_DETECTION = ("Simulated", "Tested on", "Detection", "Promise")
 NOT_ENDED = "This job has not been ended: it is still running, or it was broken off."
 
 
@@ -156,8 +157,8 @@ class Report:
         survey, own = self.survey, self.survey.of_kind("check")
         if survey.job.from_files:
             return own
-        used = {judge.sha256 for judge in self.judges}
-        judges = {number for number, judge in self.log.judges().items() if judge.sha256 in used}
+        used = [judge.lineage for judge in self.judges]
+        judges = {number for number, judge in self.log.judges().items() if judge.lineage in used}
         checks = [each for each in self.log.checks() if each.job == survey.job.id or each.judge in judges]
         if survey.last is None:
             before = [each for each in checks if survey.events and each.seq < survey.events[0].seq][-1:]
@@ -263,7 +264,7 @@ class Report:
     @property
     def detection(self) -> list[str]:
         """What its tests on known flaws showed, for each judge that has had any."""
-        told = [(judge.name, judge.says("Tested on", "Detection", "Promise")) for judge in self.judges]
+        told = [(judge.name, judge.says(*_DETECTION)) for judge in self.judges]
         return [f"{name}. " * (len(told) > 1) + text for name, text in told if text]
 
     @property

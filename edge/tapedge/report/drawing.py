@@ -35,9 +35,7 @@ _GREYS = (215, 125)
 PALETTE = np.array([list(bytes.fromhex(colour[1:])) for colour in COLOURS.values()], np.uint8)
 HEAT = ("#67001f", "#e0603a", "#f6e8b1", "#74add1", "#23307f")
 """From defect to sound. It has no green, since a score passes nothing."""
-HEAT_MEANS = (
-    "The instrument's score: above 0 it leans to sound. Grey cells lean that way, but are not cleared."
-)
+HEAT_MEANS = "The instrument's score: above 0 it leans to sound. Grey cells do, but are no pass or match."
 HEADINGS = ("No.", "Class", "x, y (mm)", "Size (mm)", "Area (mm²)", "Defect cells (mm²)", "Peak probability")
 
 

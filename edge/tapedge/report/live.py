@@ -36,8 +36,9 @@ def banner(status: Status, job: Job | None, last_overrule: Event | None = None) 
     if status.fault:
         return "fault", "Fault", status.fault
     if task := status.task:
-        word = f"{task.done} of {task.total}" if task.total else "Working"
-        return "task", word, f"{task.name}. {task.prompt}"
+        if not task.total:
+            return "task", "Working", task.prompt
+        return "task", f"{task.done} of {task.total}", f"{task.name}. {task.prompt}"
     if status.job is not None and (job is None or job.id != status.job):
         return "quiet", f"Job {status.job} is running", "This is another job."
     if outcome := status.outcome:

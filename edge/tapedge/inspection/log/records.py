@@ -68,6 +68,11 @@ class JudgeInfo:
     runtime: str = ""  # the release of tapedge, and the back end
     id: int = 0
 
+    @property
+    def lineage(self) -> object:
+        """It stays the same when a reference is tested again, although its file changes."""
+        return self.card.get("example") or self.sha256
+
     def says(self, *names: str) -> str:
         """Those lines of its card, as sentences."""
         lines = self.card.get("describe", ())
