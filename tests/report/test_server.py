@@ -57,6 +57,7 @@ def test_the_banner_is_what_the_instrument_says_and_only_over_its_own_job(log, c
     assert banner(tap=passed, job=add_job(log, [" "]).id) == "Job 2 is running"
     assert banner(tap=passed, job=None) == "No job is running"
     assert banner(task=Progress("Checking", "Tap.", 2, 5)) == "2 of 5"
+    assert live.banner(Status(task=Progress("Loading", "Loading a.")), None)[1:] == ("Working", "Loading a.")
     assert banner(job=None, outcome=Outcome(False, "Check failed")) == "Check failed"
     assert (banner(judge=""), banner(mismatch="the gain differs")) == ("No reference", "Check needed")
     client.send("/jobs/1/overrules", tap=2, verdict="defect")
