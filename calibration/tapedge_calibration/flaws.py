@@ -3,6 +3,7 @@
 import numpy as np
 
 from tapedge.arrays import Array
+from tapedge.taps.recording import LOG_SPOT
 from tapedge_calibration.folds import Labelled
 
 
@@ -10,11 +11,13 @@ def flaws_of(examples: Labelled, is_defect: Array) -> Array:
     """(n,) each defect's flaw, numbered from 1; 0 for the other examples.
 
     A flaw is one label on one specimen, or one recording where none is named at all. Named spots split it
-    further. Positions overrule both: there a flaw ends only where taps of another label lie between.
+    further, but not those that a log numbered. Positions overrule both: there a flaw ends only where taps of
+    another label lie between.
     """
     labels = np.unique(examples.labels, return_inverse=True)[1]
     names, specimens = np.unique(examples.specimens, return_inverse=True)
-    places = examples.named_spots if (names != "").any() else examples.spots
+    named = np.where(np.char.startswith(examples.named_spots, LOG_SPOT), "", examples.named_spots)
+    places = named if (names != "").any() else examples.spots
     parts = np.unique(places, return_inverse=True)[1]
     placed = np.isfinite(examples.positions).all(1)
     order = np.flatnonzero(placed)[specimens[placed].argsort(kind="stable")]

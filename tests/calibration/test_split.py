@@ -1,9 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tapedge.errors import DataError
+from tapedge.taps.dataset import load_taps
 from tapedge.taps.tap import Framing, Tap
 from tapedge.taps.tapset import TapSet
 from tapedge_calibration.flaws import flaws_of
@@ -79,3 +81,11 @@ def test_positions_split_a_flaw_only_where_other_taps_lie_between(picture, flaws
     cells = [(x, y, cell) for y, row in enumerate(picture.split("/")) for x, cell in enumerate(row)]
     data = taps("A", ROWS, ["crack" if cell == "x" else "sound" for *_, cell in cells])
     assert count(replace(data, positions=np.array([cell[:2] for cell in cells], float))) == flaws
+
+
+@pytest.mark.usefixtures("own_folders")
+def test_a_logs_taps_are_not_a_flaw_each(cli):
+    assert cli("run", "--model", "densenet_int8.tflite", "--rig", "sim", "--taps", 9, "--log", "j.db")[0] == 0
+    logged = load_taps(Path("j.db"), Framing())
+    assert len(set(logged.spots)) > 5
+    assert count(replace(logged, labels=np.full(len(logged), "crack"))) == 1

@@ -19,6 +19,8 @@ from tapedge.taps.tap import Framing, Tap
 from tapedge.taps.window import cut
 
 UNKNOWN_RATE = 0
+LOG_SPOT = "log spot "
+"""Begins the name of a spot that a log numbered. Nobody has said that it lies on a flaw of its own."""
 EARLY_S, LATE_S = 0.051, 1.0
 """A tap may lie this much before the `start_s` that names it, which is often rounded, or this much after."""
 

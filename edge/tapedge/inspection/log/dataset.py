@@ -16,7 +16,7 @@ from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Entry, Job
 from tapedge.taps.folders import is_log
 from tapedge.taps.outlines import Outline, label_positions
-from tapedge.taps.recording import Recording
+from tapedge.taps.recording import LOG_SPOT, Recording
 from tapedge.taps.tapset import sound_classes
 
 
@@ -113,7 +113,7 @@ def spot_recordings(log: Log, job: Job, spot: Sequence[Entry], label: str = "") 
                 label,
                 specimen=specimen_of(log, job),
                 position=position,
-                spot="" if position else f"spot {spot[-1].seq}",
+                spot="" if position else f"{LOG_SPOT}{spot[-1].seq}",
                 simulated=job.simulated,
                 samples=partial(_samples, log.path, entry.seq),
                 rate_hz=clip.sample_rate,
