@@ -16,6 +16,10 @@ Folds = Sequence[tuple[Array, Array]]
 """(training rows, held-out rows)"""
 FOLDS = 5
 LEAST_OF_A_CLASS = 4
+ONE_SPOT = (
+    "{!r} was learnt and tested on one and the same spot, so these rates may only show that two spots "
+    "differ. Record more spots."
+)
 
 
 class Labelled(Protocol):
@@ -62,11 +66,13 @@ def split(examples: Labelled, folds: int = FOLDS, seed: int = 0) -> Split:
     classes, labels = np.unique(examples.labels, return_inverse=True)
     named = examples.specimens != ""
     groups = np.unique(examples.specimens, return_inverse=True)[1] + (runs := max(folds, FOLDS))
-    lacking = []
+    lacking, cautions = [], []
     for label, name in enumerate(classes.tolist()):
         rows = labels == label
         if len(set(groups[rows & named].tolist())) < 2:
             lacking.append(name)
+            if len(set(examples.spots[rows].tolist())) == 1:
+                cautions.append(ONE_SPOT.format(name))
         else:
             rows &= ~named
         if rows.any():
@@ -85,7 +91,9 @@ def split(examples: Labelled, folds: int = FOLDS, seed: int = 0) -> Split:
         return Split(parts, groups, words, ())
     why = f"{lacking[0]!r} has fewer than two" if lacking else f"{(~named).sum():,} examples name none"
     note = f"Specimens could not be left out: {why if named.any() else 'the data names none'}."
-    return Split(parts, groups, words, (f"{note} Expect less than these rates on a new specimen.",))
+    return Split(
+        parts, groups, words, (f"{note} Expect less than these rates on a new specimen.", *cautions[:1])
+    )
 
 
 def require_enough(examples: Labelled) -> None:

@@ -89,3 +89,10 @@ def test_a_logs_taps_are_not_a_flaw_each(cli):
     logged = load_taps(Path("j.db"), Framing())
     assert len(set(logged.spots)) > 5
     assert count(replace(logged, labels=np.full(len(logged), "crack"))) == 1
+
+
+def test_it_says_when_a_class_is_tested_on_its_only_spot():
+    assert (
+        "'cracked' was learnt and tested on one and the same spot" in split(taps(spots=ROWS // 24)).notes[1]
+    )
+    assert len(split(taps(spots=ROWS // 12)).notes) == 1
