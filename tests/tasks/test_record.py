@@ -45,3 +45,9 @@ def test_simulated_taps_stay_marked(cli):
     cli("record", "d", "--label", "sound", "--specimen", "A", "--taps", 2, "--rig", "sim")
     assert len(load_taps(Path("d"), Framing())) == 4
     assert cli("reference", "--rig", "sim")[0] == 0 and "SIMULATED" in cli("reference", "--list")[1]
+
+
+def test_commands_that_start_from_the_same_folder_simulate_other_taps(cli):
+    for folder in ("d/one", "d/other"):
+        cli("record", folder, "--label", "sound", "--specimen", "A", "--taps", 2, "--rig", "sim")
+    assert len(load_taps(Path("d"), Framing())) == 4

@@ -28,7 +28,7 @@ def record_taps(
         add_recordings(folder, [tap])
         saved += 1
 
-    seed = len(list(folder.glob("*.wav")))  # So that the simulator does not repeat the taps that are there.
+    seed = secrets.randbits(32)  # The simulator must repeat no taps, not even those of a command beside this.
     with open_collector(Framing(), rig, settings, seed) as collector:
         table = add_recordings(folder, [])
         if changes := note_equipment(folder, collector.equipment):
