@@ -55,7 +55,8 @@ def test_spans_may_overlap_but_not_disagree(samples):
 
 def test_a_file_in_many_rows_counts_once_or_is_told_of_start_s(samples, capsys):
     assert len(load_taps(table("file,label", *["a.wav,a"] * 20, "./A.WAV,a"), Framing())) == 4
-    assert "row 3: a.wav repeats taps of t.csv row 2" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "row 3: a.wav repeats taps of t.csv row 2" in said and "The same for 19 more: a.wav.\n" in said
     with pytest.raises(DataError, match="add a column start_s"):
         load_taps(table("file,label", "a.wav,a", "a.wav,b"), Framing())
 

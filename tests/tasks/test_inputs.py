@@ -14,6 +14,7 @@ from tapedge.report.content import Report
 from tapedge.report.survey import Survey
 from tapedge.taps.folders import content_of
 from tapedge.tasks.cut import write_arrays
+from tapedge.tasks.inputs import Inputs
 
 pytestmark = pytest.mark.usefixtures("own_folders")
 
@@ -121,3 +122,15 @@ def test_cut_writes_the_windows_that_a_model_would_be_given():
     write_arrays(Path("d/sound/0.wav"), Path("taps.npz"), Path("densenet_int8.tflite"))
     with np.load("taps.npz") as arrays:
         assert (arrays["windows"].shape, arrays["lead"], arrays["targets"].tolist()) == ((1, 2048), 64, [-1])
+
+
+def test_a_table_with_no_good_row_is_told_once(run):
+    Path("t.csv").write_text("file,label\nlost.wav,\n")
+    status, taps, err, clean = run("d/a.wav", "t.csv")
+    assert (status, len(taps), clean, err.count("does not exist")) == (1, 1, False, 1)
+
+
+def test_a_recording_among_images_keeps_a_job_from_being_clean():
+    write_wav(Path("d/a.wav"), sound_of("cracked"), RATE)
+    Image.new("L", (9, 9)).save("d/a.png")
+    assert Inputs.of([Path("d")], "image").problems == ["d/a.wav is no image."]

@@ -41,8 +41,9 @@ def summarised(problems: Iterable[str]) -> list[str]:
 
 
 def likewise(problems: Sequence[str]) -> str:
-    names = ", ".join(getattr(problem, "name", problem) for problem in problems[:NAMES_SHOWN])
-    return f"The same for {len(problems):,} more: {names}{', ..' * (len(problems) > NAMES_SHOWN)}."
+    names = list(dict.fromkeys(getattr(problem, "name", problem) for problem in problems))
+    shown = ", ".join(names[:NAMES_SHOWN])
+    return f"The same for {len(problems):,} more: {shown}{', ..' * (len(names) > NAMES_SHOWN)}."
 
 
 def report_problems(problems: Sequence[str]) -> None:

@@ -35,7 +35,9 @@ class Inputs:
         if path.is_dir():
             self._add_folder(path)
         elif path.suffix.lower() in TABLE_SUFFIXES:
-            self.rows += read_table(path, self.problems)
+            found: list[str] = []  # A table with no good row raises these itself.
+            self.rows += read_table(path, found)
+            self.problems += found
         elif is_log(path):
             raise DataError(f"{path} is a log; judge its taps again with `tapedge report --model`.")
         else:
@@ -54,7 +56,7 @@ class Inputs:
         for file in files:
             if (content := content_of(file)) == self.wanted:
                 rows.append(Row(file, "", str(file)))
-            elif content == "unknown":
+            elif content in ("unknown", "recording"):
                 self.problems.append(unwanted(file, content, self.wanted))
             else:
                 self.notes.append(unwanted(file, content, self.wanted))
