@@ -70,7 +70,7 @@ def test_names_that_differ_in_case_are_one(table):
         ("file,label\n" + "x" * 300 + ",a\n", "row 2: .*(cannot be opened|does not exist)"),
         ("file,label,x_mm,y_mm\nb.wav,a,1,5,2,5\n", "row 2 has more cells"),
         ('file,label,x_mm,y_mm\nb.wav,a,"1,234",2\n', "row 2: x_mm '1,234' is ambiguous"),
-        ("file;label;x_mm;y_mm\nb.wav;a;1,5;1.200\n", "y_mm '1.200' is ambiguous; write 1200 or 1.2000"),
+        ("file;label;x_mm;y_mm\nb.wav;a;1,5;1.200\n", "y_mm '1.200' is ambiguous; write 1200 or 1,200"),
         ("file;label;x_mm;y_mm\nb.wav;a;1.020.5;1\n", "x_mm must be a plain number"),
         ("file,label,x_mm,y_mm\nb.wav,a,1,nan\n", "row 2: y_mm must be a plain number"),
         ('file,label\nb.wav,"a\nc.wav,b\n', "row 2 .*quote"),
@@ -171,3 +171,9 @@ def test_a_time_has_no_thousands(table, text):
 def test_rows_with_no_label_are_named(table, capsys):
     read_table(table("file,label\nbon état/a.wav,sound\nb.wav,\nc.wav,\n"))
     assert capsys.readouterr().err.endswith("row 3 has no label. The same for 1 more: c.wav.\n")
+
+
+def test_whole_numbers_may_have_an_exponent(table, tmp_path):
+    (tmp_path / "a.npy").touch()
+    (row,) = read_table(table(f"file,label,row,rate_hz\na.npy,sound,{31:.18e},1.00E+06\n"))
+    assert (row.index, row.rate_hz) == (31, 1_000_000)

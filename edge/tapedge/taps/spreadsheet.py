@@ -36,7 +36,7 @@ class Record:
             text = text.replace(grouped[1] or " ", "")
         thousands = "." if self.separator == ";" else ","  # Semicolons go with decimal commas.
         if re.fullmatch(rf"-?[1-9]\d{{0,2}}[{thousands}]\d{{3}}", text):
-            either = f"{text.replace(thousands, '')} or {text}0"
+            either = f"{text.replace(thousands, '')} or {text.translate(str.maketrans('.,', ',.'))}"
             raise DataError(f"{heading} {text!r} is ambiguous; write {either}.")
         return self._number(text, heading, "millimetres")
 
@@ -46,6 +46,11 @@ class Record:
 
     def whole(self, heading: str) -> int:
         text = self._without(heading, "hz")
+        if (
+            re.fullmatch(r"\d([.,]\d+)?e\+?0?\d", text)
+            and (value := float(text.replace(",", "."))).is_integer()
+        ):
+            return int(value)  # As `numpy.savetxt` writes all numbers, and a spreadsheet large ones.
         if not (number := re.fullmatch(r"(\d{1,3}(?:[ .,]\d{3}){1,2}|\d{1,12})(?:[.,]00?)?", text)):
             raise DataError(f"{heading} must be a whole number from 0, not {self[heading]!r}.")
         return int(re.sub(r"\D", "", number[1]))
