@@ -12,6 +12,7 @@ from tapedge.files import check_output, write_output
 from tapedge.graph.kelm_file import holds_head
 from tapedge.graph.modelfile import find_model, format_of, naming, read_model_bytes
 from tapedge.images.rows import lists_images
+from tapedge.inspection.judging.reference import find_reference
 from tapedge.taps.tapset import TapSet, sound_classes, targets_of
 from tapedge_calibration.card import Described, fit_card
 from tapedge_calibration.class_order import name_outputs
@@ -29,6 +30,10 @@ MAYBE_SEEN = "{} that the model was not trained on: calibrate on such with --hel
 
 def calibrate_file(model: Path, data: Path | None, out: Path, options: Options) -> Card:
     """Writes a copy of `model` that holds the card. Without `data`, only the miss rate changes."""
+    if reference := find_reference(model):
+        raise SettingsError(
+            f"{model} is a reference; use `tapedge reference {reference.name}` with --miss-rate or --defects."
+        )
     check_output(out, find_model(model))
     content, old = read_model_bytes(model), read_card(model)
     if out.suffix.lower() != (suffix := f".{format_of(content)}"):

@@ -50,6 +50,10 @@ def reference(
 
     if more and not inputs:
         raise typer.BadParameter(f"put --input before {more[0]}, or quote a name that has spaces.")
+    if not inputs and name and Path(name).is_file():
+        raise typer.BadParameter(f"{name} is a file; put --input before it.")
+    if miss_rate and (check or listing):
+        raise typer.BadParameter("--miss-rate cannot go with --check or --list.")
     files = [*(inputs or ()), *(more or ())]
     if inputs and name and Path(name).is_file():  # As a shell's wildcard gives them, with no name before.
         files, name = [*inputs, Path(name), *(more or ())], None

@@ -100,3 +100,18 @@ def test_practice_is_tested_on_simulated_defects_and_displaces_no_real_reference
     assert "Reference practice" in out and out.count(" match ") > 10
     write_wav(Path("a.wav"), stream([knock(np.random.default_rng(0))], [0.3]), RATE)
     assert "Reference real" in cli("run", "--input", "a.wav")[1]
+
+
+def test_a_reference_or_a_file_in_the_wrong_place_is_told_where_it_goes(cli):
+    keep_reference("skin")
+    Path("copy.json").write_bytes(load_reference().path.read_bytes())
+    for words, advice in (
+        ("run --rig sim --taps 1 --model skin", "give it with --reference"),
+        ("run --rig sim --taps 1 --model copy.json", "references/copy.json, and give --reference copy"),
+        ("run --rig sim --taps 1 --reference copy.json", "references/copy.json, and give --reference copy"),
+        ("calibrate skin --miss-rate 0.1 --out x.json", "`tapedge reference skin` with --miss-rate"),
+        ("reference copy.json --rig sim", "put --input before it"),
+        ("reference --check --miss-rate 0.1 --rig sim", "cannot go with --check"),
+    ):
+        status, _, err = cli(*words.split())
+        assert status and advice in err

@@ -21,8 +21,8 @@ from tapedge.taps.tapset import sound_classes, targets_of
 RATE_NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
-    "false_pass_rate": "Defects passed",
-    "sound_pass_rate": "Sound passed",
+    "false_pass_rate": "Defects green",
+    "sound_pass_rate": "Sound green",
     "false_call_rate": "False calls",
     "undecided_rate": "Undecided",
 }

@@ -9,6 +9,7 @@ from tapedge.card.file import read_card
 from tapedge.errors import SettingsError
 from tapedge.inspection.display import Display
 from tapedge.inspection.judges import Chosen, choose_model, choose_reference
+from tapedge.inspection.judging.reference import find_reference
 from tapedge.inspection.log.database import Log
 from tapedge.inspection.log.records import Job
 from tapedge.inspection.log.writer import LogWriter
@@ -38,6 +39,14 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.model and self.reference:
             raise SettingsError("Give --model or --reference, not both.")
+        if self.model and not self.model.is_file() and find_reference(self.model):
+            raise SettingsError(f"{self.model} is a reference; give it with --reference.")
+        given = self.model or Path(self.reference or "")
+        if given.is_file() and (reference := find_reference(given)):
+            raise SettingsError(
+                f"A reference is used by its name: keep it as {reference.path}, "
+                f"and give --reference {reference.name}."
+            )
 
     @property
     def image_model(self) -> Path | None:
