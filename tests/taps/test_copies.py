@@ -74,6 +74,15 @@ def test_copies_count_once_whatever_their_specimen_level_depth_rate_or_start(sam
             load_taps(table("file,label", "a.wav,sound", f"{name},cracked"), Framing())
 
 
+def test_a_copys_altered_taps_are_found_by_their_times_and_its_own_taps_are_kept(samples):
+    altered = np.concatenate([samples[1234:], stream([knock(np.random.default_rng(7))], [0.3])])
+    altered[: RATE // 2] = altered[: RATE // 2].clip(-(limit := np.abs(samples).max() / 3), limit)
+    write_wav(Path("b.wav"), altered, RATE)
+    assert not found_in(*(load_taps(Path(name), Framing()).windows for name in ("b.wav", "a.wav")))[0]
+    taps = load_taps(table("file,label", "a.wav,sound", "b.wav,sound"), Framing())
+    assert taps.sources.tolist() == ["a.wav"] * 4 + ["b.wav"]
+
+
 def test_an_unlabelled_copy_never_takes_a_labelled_taps_place(samples):
     shutil.copy("a.wav", "copy.wav")
     write_wav(Path("other.wav"), stream([knock(np.random.default_rng(1))], [0.2]), RATE)

@@ -1,5 +1,6 @@
 """Finding a tap that has been seen before: the same samples, or those at another level, depth or rate."""
 
+from collections.abc import Hashable, Sequence
 from hashlib import blake2b
 from typing import Generic, TypeVar
 
@@ -11,6 +12,8 @@ SAMPLES, BINS = 2048, 256
 ALIKE = 0.15
 """Fingerprints of lossless copies lie within about 0.05, and those of two strikes 0.5 or more apart."""
 TABLES, BITS, BUCKET = 6, 32, 16
+SAME_MS = 3
+"""A copy's onset may move by a cycle or two."""
 
 _PLANES = np.random.default_rng(0).standard_normal((TABLES * BITS, BINS), np.float32)
 
@@ -38,6 +41,37 @@ class Copies(Generic[Owner]):
         for bucket in buckets:
             bucket += [entry] * (len(bucket) < BUCKET)
         return None
+
+
+class Overlaps(Generic[Owner]):
+    """`Copies` for recordings. One tap that two of them share shows how they overlap in time, and so which
+    others they share, even where clipping or a moved onset has changed the fingerprint.
+    """
+
+    def __init__(self) -> None:
+        self._copies = Copies[tuple[Hashable, int]]()
+        self._owners: dict[tuple[Hashable, int], Owner] = {}
+
+    def earlier(self, source: Hashable, taps: Sequence[tuple[Floats, float, Owner]]) -> list[Owner | None]:
+        """For each (window, time in seconds, owner) of one recording, the owner of an earlier copy."""
+        times_ms = [round(1000 * time_s) for _, time_s, _ in taps]
+        firsts = []
+        for (window, _, owner), ms in zip(taps, times_ms, strict=True):
+            if not (first := self._copies.earlier(window, (source, ms))):
+                self._owners.setdefault((source, ms), owner)
+            firsts.append(first)
+        pairs = list(zip(firsts, times_ms, strict=True))
+        shifts = dict.fromkeys(
+            (first[0], first[1] - ms) for first, ms in pairs if first and first[0] != source
+        )
+        owners = []
+        for first, ms in pairs:
+            near = (
+                (other, ms + shift + off) for other, shift in shifts for off in range(-SAME_MS, SAME_MS + 1)
+            )
+            place = first or next((each for each in near if each in self._owners), None)
+            owners.append(self._owners[place] if place else None)
+        return owners
 
 
 def found_in(windows: Floats, known: Floats) -> Array:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from multiprocessing import Pool
 from pathlib import Path
 
 import numpy as np
 
 from tapedge.errors import AudioError, DataError
-from tapedge.taps.copies import Copies
+from tapedge.taps.copies import Overlaps
 from tapedge.taps.folders import content_of, files_under, is_log, table_in
 from tapedge.taps.framing import framing_for
 from tapedge.taps.problems import Problem, report_problems, say_left_out
@@ -31,6 +31,7 @@ MOST_LOST = 0.1
 """The share of a class's recordings that may hold no tap."""
 SILENCE = 1e-6
 MANY_FILES = 2000
+COMPARED_AT_ONCE = 64
 
 Data = Path | Sequence[Recording]
 _Found = tuple[int, Tap] | AudioError
@@ -111,7 +112,7 @@ class _Reading:
     spare: int
     problems: list[str]
     without_taps: list[Recording] = field(default_factory=list)
-    _copies: Copies[Recording] = field(default_factory=Copies)
+    _copies: Overlaps[Recording] = field(default_factory=Overlaps)
     _repeats: dict[Recording, Problem] = field(default_factory=dict)
 
     def taps(self, recordings: Sequence[Recording], processes: int = 1) -> Iterator[tuple[Recording, Tap]]:
@@ -132,15 +133,22 @@ class _Reading:
         for row in whole[1:]:
             self._note_repeat(row, whole[0])
         used = set(whole[1:])
-        for found in taps:
-            if isinstance(found, AudioError):
-                self.problems.append(rows[0].problem(str(found)))
+        coming = iter(taps)
+        while batch := list(islice(coming, COMPARED_AT_ONCE)):
+            heard = [(rows[found[0]], found[1]) for found in batch if not isinstance(found, AudioError)]
+            firsts = self._copies.earlier(rows[0], [(tap.window, tap.time_s, row) for row, tap in heard])
+            for (row, tap), first in zip(heard, firsts, strict=True):
+                used.add(row)
+                if first:
+                    self._note_repeat(row, first)
+                else:
+                    yield (
+                        row,
+                        tap if tap.simulated == row.simulated else replace(tap, simulated=row.simulated),
+                    )
+            if isinstance(batch[-1], AudioError):
+                self.problems.append(rows[0].problem(str(batch[-1])))
                 return
-            used.add(row := rows[found[0]])
-            if first := self._copies.earlier((tap := found[1]).window, row):
-                self._note_repeat(row, first)
-            else:
-                yield row, tap if tap.simulated == row.simulated else replace(tap, simulated=row.simulated)
         self.without_taps += [row for row in rows if row not in used]
 
     def _note_repeat(self, row: Recording, first: Recording) -> None:
