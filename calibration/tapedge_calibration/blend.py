@@ -54,7 +54,7 @@ class Head:
         return f"{kind} on detuned {self.family}" if self.detune else f"{kind} on {self.family}"
 
 
-ALL = "all families"
+ALL, ENVELOPE = "all families", "attack-1 and decay-2"
 HEADS = (
     # It picks the most telling features of every family, and so is seldom far from the best head.
     Head(ALL, separating, c=5, gamma=1.0, prior=12),
@@ -62,7 +62,7 @@ HEADS = (
     # No two parts ring at quite the same pitch, which a few specimens cannot show by themselves.
     Head("modes-3", separating, c=1, gamma=1.0, prior=10, detune=VALUES_A_FINE_BAND),
     Head(ALL, even, c=3, prior=4),
-    Head("attack-1", even, c=10, gamma=1.0),
+    Head(ENVELOPE, even, c=20, gamma=1.0),
     Head("decay-2", even, c=20, gamma=1.0, prior=2),
     Head("bands-1", even, c=20, gamma=1.0),
     Head("bands-1", separating, c=1, prior=2),

@@ -16,7 +16,7 @@ from tapedge.graph.spectral import BandHz
 from tapedge.taps.features import FAMILIES, feature_graph, features_of
 from tapedge.taps.tap import Framing, scale_windows
 from tapedge.taps.tapset import TapSet
-from tapedge_calibration.blend import ALL, HEADS, BlendFit, Head, fit_blend, merits_of
+from tapedge_calibration.blend import ALL, ENVELOPE, HEADS, BlendFit, Head, fit_blend, merits_of
 from tapedge_calibration.folds import Folds, Split, specimen_folds
 from tapedge_calibration.projections import separating
 
@@ -46,7 +46,7 @@ class Backbone:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """values: (taps, features). families: the columns of each, and of `ALL` but the backbone's."""
+    """values: (taps, features). families: the columns of each, and of `ENVELOPE` and `ALL`."""
 
     framing: Framing
     band_hz: BandHz
@@ -61,6 +61,7 @@ class Features:
         graph = feature_graph(framing.length, framing.rate_hz, "+".join(FAMILIES), band_hz)
         values, families = run(graph, taps.windows), dict(graph.places)
         families[ALL] = slice(0, values.shape[1])
+        families[ENVELOPE] = slice(families["attack-1"].start, families["decay-2"].stop)
         if backbone:
             scaling, level = backbone.card.scaling, backbone.card.level
             pooled = np.array([backbone.run(scale_windows(each, scaling, level)) for each in taps.windows])
@@ -85,7 +86,9 @@ class TapModel:
         used = np.asarray(self.fit.model.linear.any(1))
         for columns, _ in self.fit.model.kelms:
             used[columns] = True
-        places = {name: place for name, place in self.features.families.items() if name != ALL}
+        places = {
+            name: place for name, place in self.features.families.items() if name not in (ALL, ENVELOPE)
+        }
         return [name for name, place in places.items() if used[place].any()] or [*places][:1]
 
     @property
