@@ -136,6 +136,22 @@ def test_each_activation_is_true_in_int8_and_reads_back_as_one(kind, write):
         assert [node.op for node in read_graph(write(graph)).nodes[2:-2]] == [op]
 
 
+def test_tflite_holds_the_elu_inside_a_selu():
+    source, graph, taps = activated(form.Activation("elu", 1.67))
+    for each in (source, graph):
+        assert sqnr_db(interpreter.run(source, taps), stock_outputs(to_tflite(each), taps)) > 29
+
+
+@pytest.mark.parametrize("write", [to_tflite, to_onnx])
+def test_the_log_of_silence_spoils_no_other_value(write):
+    net = Net(1, 64)
+    net(form.Function("log"))
+    net(form.Affine.of(1, 0.3))
+    net(form.Function("exp"))
+    powers = np.arange(64, dtype=np.float32)[None] % 7
+    np.testing.assert_allclose(stock_outputs(write(net.graph), powers), powers**0.3, atol=1e-5)
+
+
 @pytest.mark.parametrize("op", [form.Add(low=0), form.Activation("hard_swish")])
 def test_litert_runs_a_network_with_a_dead_block(op):
     net = Net(1, 64)

@@ -19,7 +19,6 @@ from tapedge_export.lowering import (
     binding_bounds,
     covers,
     eight_bit_weights,
-    rescales,
 )
 from tapedge_export.tflite.builder import FileBuilder, LiteTensor
 
@@ -95,19 +94,22 @@ class Operators:
                 return self.emit("GELU", [x], x.shape, target, schema.GeluOptionsT(op.kind == "gelu_tanh"))
             case form.Activation("hard_swish") | form.Activation("elu", 1):
                 return self.emit(op.kind.upper(), [x], x.shape, target)
-        raise UnsupportedError("TFLite has no erf, and no ELU whose alpha is not 1; export it as .onnx.")
+            case form.Activation("elu", alpha):  # TFLite's own has an alpha of 1.
+                y = self._activation(form.Activation("elu"), self.convert(x, None), None)
+                return self.convert(self._activation(form.Activation("leaky", alpha), y, None), target)
+        raise UnsupportedError("TFLite has no erf; export it as .onnx.")
 
     def _affine(self, op: form.Affine, x: LiteTensor, target: Quant | None) -> LiteTensor:
-        inner = target if x.quant else None
-        if inner is None:
-            x = self.convert(x, None)
-        if rescales(op) or inner or _split_clip(op.low, op.high, None)[0] != Fused.NONE:
-            x = self._convolve(
-                as_depthwise(op, x.quant, inner, x.shape[ROWS:CHANNELS]), x, op.low, op.high, inner
-            )
-        else:
-            x = self._clip(x, op.low, op.high)
-        return self.convert(x, target)
+        if x.quant and target:
+            depthwise = as_depthwise(op, x.quant, target, x.shape[ROWS:CHANNELS])
+            return self._convolve(depthwise, x, op.low, op.high, target)
+        # No convolution in float: XNNPACK's turns an infinity, such as the log of 0, into NaN.
+        x = self.convert(x, None)
+        if (op.scale != 1).any():
+            x = self.emit("MUL", [x, self._like(x, op.scale)], x.shape, None, schema.MulOptionsT())
+        if op.shift.any():
+            x = self.emit("ADD", [x, self._like(x, op.shift)], x.shape, None, schema.AddOptionsT())
+        return self.convert(self._clip(x, op.low, op.high), target)
 
     def _convolve(
         self, op: form.Conv, x: LiteTensor, low: Array | float, high: Array | float, target: Quant | None
