@@ -112,6 +112,11 @@ def ints(**lists):
         ints(r=[-1, 2])
         + "a = Reshape(x, r) y = ai.onnx.ml.Scaler<offset = [1.0, 2.0], scale = [3.0, 4.0]>(a)",
         "y = LayerNormalization<axis = 1>(x, each)",
+        ints(a=[1, 2]) + "b = ReduceL2(w, a) c = Div(w, b) y = Conv(x, c)",
+        ints(a=[0]) + "b = ReduceMean<keepdims = 0>(each, a) c = ReduceMin(row) d = Sub(b, c) y = Mul(x, d)",
+        "a = Gemm<alpha = 0.5>(each, matrix, five) b = MatMul(x, matrix) y = Add(a, b)",
+        ints(a=[1]) + "b = ReduceMax(x, a) c = Transpose<perm = [0, 2, 1]>(b) y = MatMul(x, c)",
+        "a = GlobalMaxPool(x) b = Transpose<perm = [0, 2, 1]>(a) y = MatMul(b, x)",
     ],
 )
 def test_float_operators(body):
@@ -183,7 +188,7 @@ def test_integer_ends_take_and_give_real_values():
     [
         ("y = Sin(x)", "Sin"),
         ("y = Pow(x, row)", "Pow"),
-        ("a = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, a)", "MatMul"),
+        ("a = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, a)", "MatMul: it multiplies two computed"),
         ("y = MaxPool<kernel_shape = [2], dilations = [2]>(x)", "MaxPool"),
         (ints(p=[0, 0, 1, 0, 0, 1]) + "y = Pad(x, p, half)", "Pad"),
         (ints(r=[1, 1, 2, 2, 11]) + "a = Reshape(x, r) y = MaxPool<kernel_shape = [2, 2, 2]>(a)", "two axes"),

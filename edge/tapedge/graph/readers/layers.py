@@ -113,7 +113,7 @@ class Layers(Elementwise):
         return Computed.laid(y, resized(x.shape, -1, outputs), order)
 
     def matmul(self, a: Operand, b: Operand) -> Operand:
-        """As NumPy's, where one of the two is a constant matrix or vector."""
+        """As NumPy's, where one of the two is a constant matrix, or a single row or column."""
         if not isinstance(a, Computed) and not isinstance(b, Computed):
             self.draft.spend(prod(a.shape) * prod(b.shape) // max(a.shape[-1], 1))
             return np.asarray(constant(a) @ constant(b))
@@ -123,7 +123,11 @@ class Layers(Elementwise):
             return self.squeeze(self.matmul(self.expand(a, [0]), b), [-2])
         if not isinstance(a, Computed):
             return self.swap(self.matmul(self.swap(b), self.swap(a)))
-        constant(b)
+        if isinstance(b, Computed):
+            if min(a.shape[-2], b.shape[-1]) > 1:
+                raise UnsupportedError("it multiplies two computed matrices, as self-attention does")
+            products = self.arithmetic("multiply", self.expand(a, [-1]), self.expand(b, [-3]))
+            return self.reduce(products, [-2], False, "sum")
         y = self.dense(a, self.swap(self.reshape(b, b.shape[-2:])), None)
         return replace(y, shape=(1,) * (len(b.shape) - len(y.shape)) + y.shape)
 
@@ -166,9 +170,11 @@ class Layers(Elementwise):
             self._pool(self.arranged(x, order, 2), window, largest), _slid(x.shape, windows), order
         )
 
-    def reduce(self, x: Computed, axes: Sequence[int], keep: bool, kind: Reduction) -> Computed:
+    def reduce(self, x: Operand, axes: Sequence[int], keep: bool, kind: Reduction) -> Operand:
+        if not isinstance(x, Computed):  # Such as the norm of a layer's weights.
+            return self.folded(lambda values: getattr(np, kind)(values, tuple(axes), keepdims=keep), x)
         if kind == "min":
-            return self.affine(self.reduce(self.affine(x, -1.0), axes, keep, "max"), -1.0)
+            return self.affine(computed(self.reduce(self.affine(x, -1.0), axes, keep, "max")), -1.0)
         reduced = {range(len(x.shape))[axis] for axis in axes}
         kept = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
         shape = kept if keep else tuple(size for axis, size in enumerate(kept) if axis not in reduced)
@@ -191,7 +197,7 @@ class Layers(Elementwise):
     def standardise(self, x: Computed, axes: Sequence[int], epsilon: float) -> Computed:
         """To a mean of 0 and a variance of 1 over `axes`, as layer, instance and group norm do."""
         centred = self.arithmetic("subtract", x, self.reduce(x, axes, True, "mean"))
-        variance = self.reduce(computed(self.square(centred)), axes, True, "mean")
+        variance = computed(self.reduce(self.square(centred), axes, True, "mean"))
         gain = self.function(self.affine(variance, shift=epsilon), "rsqrt")
         return computed(self.arithmetic("multiply", centred, gain))
 

@@ -97,9 +97,10 @@ class OnnxReader(Translator):
                 return net.choose(x, second, third)
             case "Gemm":
                 rows = net.swap(x) if options.get("transA") else x
-                y = computed(net.matmul(rows, net.swap(second) if options.get("transB") else second))
+                y = net.matmul(rows, net.swap(second) if options.get("transB") else second)
+                gain = options.get("alpha", 1.0)
                 shift = 0.0 if third is None else constant(third) * options.get("beta", 1.0)
-                return net.affine(y, options.get("alpha", 1.0), shift)
+                return net.affine(y, gain, shift) if isinstance(y, Computed) else constant(y) * gain + shift
             case "MaxPool" | "AveragePool":
                 flags = bool(options.get("count_include_pad")), bool(options.get("ceil_mode"))
                 return net.pool(
@@ -112,7 +113,7 @@ class OnnxReader(Translator):
                 if not axes and not options.get("noop_with_empty_axes"):
                     axes = list(range(len(x.shape)))
                 x = net.square(x) if kind in ("ReduceL2", "ReduceSumSquare") else x
-                y = net.reduce(computed(x), axes, bool(options.get("keepdims", 1)), _REDUCTIONS[kind])
+                y = net.reduce(x, axes, bool(options.get("keepdims", 1)), _REDUCTIONS[kind])
                 return net.function(y, "sqrt") if kind == "ReduceL2" else y
             case "LayerNormalization" | "InstanceNormalization":
                 axes = list(range(len(x.shape)))

@@ -36,7 +36,9 @@ class Translator(ABC):
     def stored(self, name: str) -> Operand:
         """The constant of that name."""
         if name not in self.listing.constants:
-            raise UnsupportedError("it reads a side output, a variable, or a tensor out of order")
+            raise UnsupportedError(
+                "it reads a side output (such as an LSTM's cell state), a variable, or a tensor out of order"
+            )
         if self.listing.constants[name].dtype.kind not in "biuf":
             raise UnsupportedError(f"it reads a constant of type {self.listing.constants[name].dtype.name}")
         return self.listing.constants[name]
