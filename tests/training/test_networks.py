@@ -6,6 +6,7 @@ from support.random_graphs import ALL_KINDS, random_graph
 from tapedge.errors import SettingsError, UnsupportedError
 from tapedge.graph import form, interpreter
 from tapedge.graph.read import read_graph
+from tapedge_bench.engine.zoo import export_float
 from tapedge_export.fidelity import sqnr_db
 from tapedge_training.authors.densenet import load_authors_densenet
 from tapedge_training.networks.architectures import ARCHITECTURES, build_network
@@ -79,6 +80,28 @@ def test_a_front_end_learns_nothing_when_its_network_is_read_back():
     filters = [weight for weight in network.body.parameters() if weight.ndim == 4]
     assert {weight.shape[2:] for weight in filters if weight.requires_grad} == {(3, 3)}
     assert not all(weight.requires_grad for weight in filters)
+
+
+def read_back(folder, *layers):
+    inputs = np.random.default_rng(0).standard_normal((16, 1, 64), np.float32)
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(
+        torch.nn.Conv1d(1, 4, 8, 8), *layers, torch.nn.Flatten(), torch.nn.Linear(32, 2)
+    )
+    export_float(network.eval(), inputs[:1], folder / "float.onnx")
+    return from_graph(read_graph(folder / "float.onnx"), inputs[:, 0]), torch.from_numpy(inputs[:, 0])
+
+
+def test_training_cannot_turn_a_layer_norms_variance_negative(tmp_path):
+    network, inputs = read_back(tmp_path, torch.nn.LayerNorm(8))
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight)
+    assert network.train()(inputs).isfinite().all()
+
+
+def test_the_log_in_a_mish_does_not_stop_earlier_layers_learning(tmp_path):
+    network, _ = read_back(tmp_path, torch.nn.Mish())
+    assert all(weight.requires_grad for weight in network.parameters())
 
 
 def test_a_graph_with_no_dense_layer_is_refused():

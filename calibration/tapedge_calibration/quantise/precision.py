@@ -33,7 +33,7 @@ def int8_part(graph: Graph, spoiled: Collection[Node] = ()) -> Int8Part:
     for node in reversed(graph.nodes):
         final_sigmoid = node.op == form.Activation("sigmoid") and node.output in graph.outputs.values()
         if isinstance(node.op, FLOAT_ONLY) or final_sigmoid:
-            members = {node, *_feeding(node, makers)}
+            members = {node, *feeding(node, makers)}
             if _compresses(node.op) and any(graph.input in each.inputs for each in members):
                 front_end |= members
             elif node not in floats and (name := _name_of(node.op)):
@@ -66,7 +66,7 @@ def int8_part(graph: Graph, spoiled: Collection[Node] = ()) -> Int8Part:
     )
 
 
-def _feeding(node: Node, makers: dict[Tensor, Node]) -> set[Node]:
+def feeding(node: Node, makers: dict[Tensor, Node]) -> set[Node]:
     """The earlier nodes whose small values matter to this one, and would round to nothing."""
 
     def back(takes: Callable[[form.Op], bool], passes: Callable[[form.Op], bool]) -> set[Node]:

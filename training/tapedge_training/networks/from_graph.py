@@ -14,6 +14,7 @@ from tapedge.graph.form import Graph, Node
 from tapedge.graph.rewrite import rewrite
 from tapedge.graph.rewrite.folding import real_conv
 from tapedge.graph.unroll import unrolled
+from tapedge_calibration.quantise.precision import feeding
 from tapedge_training.networks.architectures import Network
 from tapedge_training.networks.operators import Filter, Fixed, Norm, Wired
 
@@ -30,10 +31,10 @@ def from_graph(graph: Graph, inputs: Array) -> Network:
     if not (last and isinstance(last.op, form.Conv) and _is_dense(last.op, last.inputs[0])):
         raise UnsupportedError("Only a network that ends in a dense layer can be trained further.")
 
-    fixed = _front_end(nodes)
+    fixed = _under_functions(nodes)
     body = Wired(
         Graph(graph.input, tuple(nodes), last.inputs[0]),
-        lambda node: [Fixed(node.op)] if node.output in fixed else _layers_for(node),
+        lambda node: [Fixed(node.op)] if node in fixed else _layers_for(node),
     )
     head = nn.Linear(last.inputs[0].size, last.output.size)
     head.load_state_dict(
@@ -53,13 +54,10 @@ def from_graph(graph: Graph, inputs: Array) -> Network:
     return network
 
 
-def _front_end(nodes: list[Node]) -> set[form.Tensor]:
-    """All that leads to a logarithm. It must not learn: one negative weight in a filterbank gives NaN."""
-    fixed = {node.output for node in nodes if node.op == form.Function("log")}
-    for node in reversed(nodes):
-        if node.output in fixed:
-            fixed.update(node.inputs)
-    return fixed
+def _under_functions(nodes: list[Node]) -> set[Node]:
+    """What feeds a log or a root, as in a front end or a layer norm. If it learnt, it could turn negative."""
+    makers = {node.output: node for node in nodes}
+    return {each for node in nodes if isinstance(node.op, form.Function) for each in feeding(node, makers)}
 
 
 def _is_dense(op: form.Conv, x: form.Tensor) -> bool:
