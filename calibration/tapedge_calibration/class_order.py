@@ -44,8 +44,9 @@ def name_outputs(draft: Card, scores: Array, labels: Array, listed: str | None, 
         return draft
     if best < CLEAR_ORDER:
         raise SettingsError(
-            f"No order of the labels gets more than {best:.0%} of these {draft.examples} right. "
-            f"Give it with --labels, and check {INPUT_OPTIONS[draft.kind]}."
+            f"The model gets at most {best:.0%} of these {draft.examples} right, too few to show which "
+            f"output is which class. List the classes in order with --labels, "
+            f"and check {INPUT_OPTIONS[draft.kind]}."
         )
     note = f"The classes' order was found from the {draft.examples}."
     return draft.changed(classes=order, notes=(*draft.notes, note))

@@ -225,6 +225,14 @@ def test_wrong_shapes_are_faults_of_the_file(source, words):
     assert not isinstance(caught.value, UnsupportedError)
 
 
+def test_scikit_learns_dictionary_of_scores_gets_its_remedy():
+    content = model(
+        "y = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(x)", source="float[1,2] x", result="int64 y"
+    )
+    with pytest.raises(ModelError, match='"zipmap": False'):
+        read_graph(content)
+
+
 def test_a_small_file_cannot_ask_for_a_huge_constant():
     with pytest.raises(UnsupportedError, match="too many"):
         read_graph(model(ints(n=[1 << 20, 1 << 20]) + "c = ConstantOfShape(n) y = Add(x, c)"))

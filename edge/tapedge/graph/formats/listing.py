@@ -103,7 +103,9 @@ class Listing:
         for index, own in candidates.items():
             if not any(own != other and own & other == own for other in candidates.values()):
                 return index
-        raise ModelError("none of its outputs holds scores")
+        zipped = any(operator.kind.endswith(".ZipMap") for operator in self.operators)
+        hint = '; convert it again with options={"zipmap": False}' * zipped
+        raise ModelError(f"none of its outputs is an array of scores{hint}")
 
     def leading_to(self, name: str) -> list[Operator]:
         """The operators that the tensor `name` depends on, in running order."""
