@@ -95,6 +95,12 @@ def test_a_failed_check_outlasts_a_restart_and_choosing_again(bench, grid):
         bench.run(tap, "--resume")
         assert bench.verdicts() == [verdict]
 
+    bench.under = "cracked"
+    bench.run(check, *grid, "--check")
+    keep_reference(tested=False)  # The same good taps, in another file.
+    bench.run(tap, "--resume")
+    assert bench.verdicts() == ["unsure"]
+
 
 @pytest.mark.parametrize("trouble", ["It is gone.", ""])
 def test_a_gain_that_changes_during_a_job_passes_nothing(bench, trouble):

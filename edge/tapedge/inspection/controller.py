@@ -273,7 +273,7 @@ class Controller:
         judge, info = chosen
         earlier = self._inspection.info
         with self._writer.log() as log:
-            if log and log.last_check(info.sha256) == "failed":
+            if log and log.last_check(info) == "failed":
                 judge.check([])  # No taps fail it again.
         self._inspection.use(info)
         judge = self._inspection.judge = self._judges.setdefault(info.sha256, judge)

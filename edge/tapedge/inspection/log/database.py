@@ -194,11 +194,11 @@ class Log(LogFile):
                 event._replace(data=json.loads(str(event.data or "null"))) for event in map(Event._make, rows)
             ]
 
-    def last_check(self, sha256: str) -> str | None:
+    def last_check(self, judge: JudgeInfo) -> str | None:
         """The verdict of the latest check of that model or reference, in any job."""
-        checks = "event JOIN judge ON judge.id = event.judge WHERE event.kind = 'check' AND sha256 = ?"
-        rows = self._rows(f"SELECT verdict FROM {checks} ORDER BY seq DESC LIMIT 1", sha256)
-        return rows[0][0] if rows else None
+        alike = {number for number, each in self.judges().items() if each.lineage == judge.lineage}
+        rows = self._rows("SELECT judge, verdict FROM event WHERE kind = 'check' ORDER BY seq DESC")
+        return next((verdict for number, verdict in rows if number in alike), None)
 
     def request(self, action: Action, job: int | None, position: Position | None = None, **data: Any) -> int:
         """Ask the running instrument for something; if it cannot obey, it adds a refusal.
