@@ -24,8 +24,8 @@ ATYPICAL_FOR_ONE = 0.55
 """The same where no class has a second flaw. None was then held out, and the model may know no other."""
 FALSE_CALLS = 0.05
 """The most that turn red."""
-LEAST_SPECIMENS = 3
-"""Two specimens cannot show how much the next may differ."""
+LEAST_SPECIMENS, LEAST_FLAWS = 3, 12
+"""Two specimens cannot show how much the next may differ, and a handful of flaws backs no miss rate."""
 REFERENCE_GREEN, REFERENCE_RED = -1.0, -1.25
 """A reference's score is scaled so that green ends at -1. Red starts a quarter further out, or later."""
 MOST_TAPS_A_SPOT = 5
@@ -74,7 +74,7 @@ def operating_point(card: Card, held: HeldOut, miss_rate: float) -> OperatingPoi
 
 def flaws_needed(miss_rate: float) -> int:
     """The count from which the bound's own share is no less than the forgiven one, so that it holds."""
-    return math.ceil((1 - miss_rate) / (miss_rate * (1 - FORGIVEN)) - 1e-9)
+    return max(math.ceil((1 - miss_rate) / (miss_rate * (1 - FORGIVEN)) - 1e-9), LEAST_FLAWS)
 
 
 def _promise(card: Card, held: HeldOut, miss_rate: float) -> Promise:

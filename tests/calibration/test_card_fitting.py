@@ -52,7 +52,7 @@ def test_the_promise_holds_on_new_flaws_from_the_count_that_it_asks_for(miss_rat
         scores = 5 + 0.8 * rng.normal(size=count + 1)[flaws] + 0.6 * rng.normal(size=len(flaws))
         one, *_, five = with_miss_rate(holding(scores, flaws), miss_rate).thresholds.green
         missed.append([norm.sf(one - 5), norm.sf(five - 5, scale=np.hypot(0.8, 0.6 / 5**0.5))])
-    assert (flaws_needed(0.05), flaws_needed(0.1)) == (24, 12)
+    assert [flaws_needed(rate) for rate in (0.05, 0.1, 0.4)] == [24, 12, 12]
     assert (np.mean(missed, 0) <= miss_rate).all() and (np.mean(missed, 0) > miss_rate / 5).all()
 
 

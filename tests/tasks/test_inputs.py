@@ -134,3 +134,11 @@ def test_a_recording_among_images_keeps_a_job_from_being_clean():
     write_wav(Path("d/a.wav"), sound_of("cracked"), RATE)
     Image.new("L", (9, 9)).save("d/a.png")
     assert Inputs.of([Path("d")], "image").problems == ["d/a.wav is no image."]
+
+
+def test_a_row_needs_no_label_to_be_judged(run, tmp_path):
+    for name in ("a.wav", "b.wav"):
+        write_wav(tmp_path / name, sound_of("sound"), RATE)
+    (table := tmp_path / "some.csv").write_text("file,label\na.wav,sound\nb.wav,\n")
+    code, taps, error, _ = run(table)
+    assert (code, len(taps)) == (0, 2) and "label" not in error

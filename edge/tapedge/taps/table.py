@@ -37,10 +37,10 @@ class Row:
     rate_hz: int | None = None
 
 
-def read_table(data: Path, problems: list[str] | None = None) -> list[Row]:
+def read_table(data: Path, problems: list[str] | None = None, *, for_labels: bool = True) -> list[Row]:
     """The rows of DATA. Those that cannot be used go to `problems` if that is given, else into one error.
 
-    Each file of a folder that is in no row is named on stderr.
+    Each file of a folder that is in no row is named on stderr, and `for_labels` each row that lacks one.
     """
     found: list[str] = [] if problems is None else problems
     if not data.exists():
@@ -60,7 +60,7 @@ def read_table(data: Path, problems: list[str] | None = None) -> list[Row]:
         raise DataError(f"{data} mixes recordings and images, as at {odd[0].where}; keep one kind.")
     if problems is None or not rows:
         report_problems(found)
-    if len(unlabelled := [row for row in rows if not row.label]) < len(rows):
+    if for_labels and len(unlabelled := [row for row in rows if not row.label]) < len(rows):
         remarks = (Problem.of(f"{row.where} has no label.", row.file.name, row.where) for row in unlabelled)
         for line in summarised(remarks):
             say_once(line)

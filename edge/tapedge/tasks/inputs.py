@@ -36,7 +36,7 @@ class Inputs:
             self._add_folder(path)
         elif path.suffix.lower() in TABLE_SUFFIXES:
             found: list[str] = []  # A table with no good row raises these itself.
-            self.rows += read_table(path, found)
+            self.rows += read_table(path, found, for_labels=False)
             self.problems += found
         elif is_log(path):
             raise DataError(f"{path} is a log; judge its taps again with `tapedge report --model`.")
