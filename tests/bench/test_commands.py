@@ -61,6 +61,7 @@ ELSEWHERE = {
 NOT_RUN = {
     "tapedge_bench.engine.pretrained": "it downloads two networks, and takes minutes",
     "tapedge_bench.engine.zoo_keras": "it needs TensorFlow",
+    "tapedge_bench.engine.mlperf_keras": "it needs TensorFlow",
     "tapedge_bench.instrument.arm64_image": "it needs root, and downloads Debian",
     "tapedge_bench.instrument.pi_install": "it needs root, and downloads Debian",
     "tapedge_bench.instrument.pi_whole_tap": "it runs for minutes under Valgrind; see test_pi_whole_tap.py",

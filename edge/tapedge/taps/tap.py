@@ -40,7 +40,7 @@ class Framing:
         return round(seconds * self.rate_hz)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Tap:
     """A window, without its DC offset, and what is known of how it was recorded.
 

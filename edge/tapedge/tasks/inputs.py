@@ -61,7 +61,9 @@ class Inputs:
             else:
                 self.notes.append(unwanted(file, content, self.wanted))
         if not rows:
-            raise DataError(f"{folder} holds no {self.wanted}s.")
+            images = any(content_of(file) == "image" for file in files)
+            advice = " A network of images needs a card first, from `tapedge calibrate`." * images
+            raise DataError(f"{folder} holds no {self.wanted}s.{advice}")
         self.rows += sorted(rows, key=lambda row: order.get(row.file, len(order)))
 
 

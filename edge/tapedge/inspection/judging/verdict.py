@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from itertools import compress
 from statistics import fmean
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ class Rule:
         if unknown := [check.output for check in checks if check.output not in known]:
             raise ModelError(f"The card checks {unknown[0]!r}, which is not measured.")
         self._checks = [(each.output, each.low, each.high, each.label, each) for each in checks]
-        self._is_sound: list[bool] = card.is_sound.tolist()
+        self._is_sound, self._is_defect = card.is_sound.tolist(), (~card.is_sound).tolist()
         own = {distance_from(name) for name in card.sound}
         self._distances = [
             (each.output, each.high) for each in checks if each.output in own and each.high > 0
@@ -119,7 +120,8 @@ class Rule:
 
         temperature = thresholds.temperature if thresholds else 1.0
         tempered = [(each - best) / temperature for each in logits]
-        score = _log_total(tempered, self._is_sound, True) - _log_total(tempered, self._is_sound, False)
+        score = _log_total([*compress(tempered, self._is_sound)])
+        score -= _log_total([*compress(tempered, self._is_defect)])
         if card.kind == "reference" and thresholds:
             label = card.classes[int(score < thresholds.red)]
             verdict, reason = self._verdict(score, label, failed, 1)
@@ -187,9 +189,8 @@ class Rule:
         return Verdict.UNSURE, "between sound and defect"
 
 
-def _log_total(logits: Sequence[float], is_sound: Sequence[bool], side: bool) -> float:
-    """The log of the summed odds of the sound classes, or of the others."""
-    chosen = [logit for logit, sound in zip(logits, is_sound, strict=True) if sound is side]
+def _log_total(chosen: Sequence[float]) -> float:
+    """The log of the summed odds of some classes, from their logits."""
     if len(chosen) < 2:
         return chosen[0] if chosen else -math.inf
     most = max(chosen)
