@@ -1,4 +1,4 @@
-"""Times each command on small simulated inputs: `python -m tapedge_bench.instrument.waits`."""
+"""Times each command on simulated inputs: `python -m tapedge_bench.instrument.waits`."""
 
 import os
 import shlex
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -23,16 +24,18 @@ COMMANDS = (
     f"calibrate {MODEL} taps/labels.csv --out calibrated.tflite",
     f"evaluate {MODEL} taps/labels.csv",
     "reference panel --input taps/labels.csv",
+    "cut taps/labels.csv --out windows.npz",
+    f"teach {MODEL} taps/labels.csv --out taught.tflite",
     "train taps/labels.csv --out spectral.npz",
     "export spectral.npz --out spectral.onnx",
 )
 
 
-def main(commands: int = len(COMMANDS)) -> None:
-    """Print a Markdown table. The data is 420 taps; the first run of each command has an empty cache."""
+def main(commands: int = len(COMMANDS), panel_count: Annotated[int, typer.Option("--panels")] = 6) -> None:
+    """Print a Markdown table. A panel is 70 taps; the first run of each command has an empty cache."""
     print("| `tapedge` | First run, s | Later, s |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
-        add_recordings(Path(name) / "taps", recordings(panels(6, ["gfrp"]), per_class=10))
+        add_recordings(Path(name) / "taps", recordings(panels(panel_count, ["gfrp"]), per_class=10))
         for number, command in enumerate(COMMANDS[:commands]):
             seconds = []
             for run in range(2):
