@@ -97,7 +97,7 @@ def test_no_steps_are_spent_where_an_activation_is_flat(monkeypatch):
 
 @pytest.mark.parametrize("build", [dense_block, residual, relu_before_norm, relu6, leaky_and_gated])
 def test_channels_of_very_different_sizes_each_get_the_whole_range(build):
-    assert held_out_db(build()) > 28
+    assert held_out_db(build()) > 29
     assert b"mum" not in to_tflite(quantise(build(), noise(build(), 60))), (
         "a bound needs an operator of its own"
     )
@@ -149,7 +149,8 @@ def test_channels_that_calibration_barely_woke_have_room(monkeypatch):
     """Each channel answers to a rare spike of its own, and a depthwise filter passes that on."""
     net = Net(64, 4)
     net(form.Conv(np.eye(64, dtype="f")[..., None], np.full(64, -1, "f"), Window(1), low=0))
-    net(form.Conv(np.ones((64, 1, 3), "f"), np.zeros(64, "f"), Window(3, pad=(1, 1)), 64))
+    down_an_image = Window.over_image(Window(3, pad=(1, 1)), Window(1), 1)
+    net(form.Conv(np.ones((64, 1, 3), "f"), np.zeros(64, "f"), down_an_image, 64))
     net.conv(8, 1)
     inputs = np.float32(net.rng.exponential(0.3, (232, 256)) ** 2)
 

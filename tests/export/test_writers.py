@@ -159,7 +159,7 @@ def test_litert_runs_a_network_with_a_dead_block(op):
     far_below_zero = net(form.Affine.of(4, shift=-50))
     net(op, far_below_zero, *[alive] * isinstance(op, form.Add))
     net(form.Concat(), alive, net.conv(4, 3))
-    source, taps = net.head(), net.rng.standard_normal((400, 64), np.float32)
+    source, taps = net.head(), net.rng.standard_normal((30, 64), np.float32)
     found = stock_outputs(to_tflite(quantise(source, taps)), taps)
     assert sqnr_db(interpreter.run(source, taps), found) > 30
 

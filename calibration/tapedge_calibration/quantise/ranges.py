@@ -66,10 +66,11 @@ def measure_ranges(graph: Graph, part: Int8Part, sample: Sample) -> Ranges:
     louder = _observe(graph, part, sample.louder) if sample.louder else usual
     ranges = {x: _widened(x, usual, louder) for x in part.inputs}
     seen = {x: _extremes(usual[x]) for x in part.inputs}
+    of_images = any(isinstance(node.op, form.Conv) and node.op.window.down for node in graph.nodes)
     for node in part.nodes:
         if isinstance(node.op, _MEASURED):
             wide = _widened(node.output, usual, louder)
-            if node.output not in part.outputs:  # Those share one range, which has room enough.
+            if of_images and node.output not in part.outputs:  # Those share one range, with room enough.
                 wide = _union(wide, _heavy_tailed(usual[node.output]))
             seen[node.output] = clipped(node, _extremes(usual[node.output]))
         else:
@@ -132,8 +133,8 @@ def _widened(tensor: Tensor, usual: dict[Tensor, Array], louder: dict[Tensor, Ar
 def _heavy_tailed(figures: Array) -> Array:
     """Each channel's range if its tail were a power law, as heavy as those of the layer's wildest channels.
 
-    A deep layer's channels answer to rare things, so one that has been quiet so far may yet be as wild. The
-    tail is followed as far as a full sample would have shown it.
+    An image network's channels answer to rare things, so one that has been quiet so far may yet be as wild.
+    The tail is followed as far as a full sample would have shown it. A signal's network only loses by this.
     """
     middle, top = _farthest(figures)
     ratios = np.quantile((top[:, -1] + 1e-20) / (top[:, 0].clip(0) + 1e-20), WILDEST, axis=1, keepdims=True)
