@@ -110,7 +110,7 @@ def _activation(node: Node) -> Constants:
 
 def _convolution(node: Node, op: form.Conv, before: Node | None, after: Node | None) -> Convolution:
     source = node.inputs[0]
-    reach = 255.0 * np.abs(op.weights).sum(axis=(1, 2)) + np.abs(op.bias, dtype=float)
+    reach = 255.0 * np.abs(op.weights).sum(axis=(1, 2), dtype=float) + np.abs(op.bias, dtype=float)
     epilogue = Constants.of(arithmetic.conv_step(op, source.quant, node.output.quant), len(op.bias), reach)
     prologue = _activation(before) if before else Constants.of(None, source.channels)
     axes = after.op.window.axes if after and isinstance(after.op, form.MaxPool) else ()
