@@ -32,8 +32,8 @@ def commands_in(texts):
 def test_the_examples_work_offline(page, examples, offline_python):
     def run(texts):
         for words in commands_in(texts):
-            networks = not any(word.endswith(".npz") for word in words) or words[0] == "bench"
-            offline_python(["-m", "tapedge", *words, *QUICKER.get(words[0], "").split() * networks], examples)
+            slow = words[0] == "bench" or ("--arch" in words and not words[-1].endswith(".npz"))
+            offline_python(["-m", "tapedge", *words, *QUICKER.get(words[0], "").split() * slow], examples)
 
     shell = blocks(page, "sh")
     earlier = PAGES[page].read_text().rpartition("```python\n")[0].count("\n```sh\n")
