@@ -1,4 +1,8 @@
-"""The quantiser: a float graph and some taps in, an int8 graph out. `docs/export.md` gives the method."""
+"""The quantiser: a float graph and some taps in, an int8 graph out.
+
+`precision` says what stays in float, `ranges` measures each channel, `encoding` chooses how it is stored, and
+`weights` fits each layer in turn. `conversion` runs those steps.
+"""
 
 from tapedge.arrays import Array
 from tapedge.graph.form import Graph
