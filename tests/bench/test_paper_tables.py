@@ -4,7 +4,7 @@ from support.recordings import knock
 from tapedge.taps.collection import add_recordings
 from tapedge.taps.dataset import Recording, choose_framing, load_taps
 from tapedge_bench.learning import transfer
-from tapedge_bench.learning.domains import tested_rows as rows_under_test
+from tapedge_bench.learning.domains import Task
 
 
 def specimens(taps=8):
@@ -20,7 +20,7 @@ def specimens(taps=8):
 
 def test_labels_never_come_from_the_tested_area():
     target = load_taps(specimens()[:16], choose_framing(specimens()))
-    tested = [rows_under_test(target, seed) for seed in range(4)]
+    tested = [Task("A", [], []).tested_rows(target, seed) for seed in range(4)]
     assert (np.sum(tested, axis=0) == 1).all()
     for mask in tested:
         labels = transfer.some_labels(target.targets(target.classes), mask, 0.5, seed=0)

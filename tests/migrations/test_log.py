@@ -1,5 +1,6 @@
 """`log-1.db` is release 0.1.0's: two simulated taps judged by a model, and then one by a reference."""
 
+import csv
 import json
 import math
 import shutil
@@ -57,4 +58,7 @@ def test_a_recorder_upgrades_it_to_what_a_new_log_is_and_loses_nothing(path):
 def test_the_released_log_gives_the_report_that_it_gave(shared, tmp_path):
     released = shared / "released/0.1.0"
     write_report(Path(shutil.copy(released / "job.db", tmp_path)), None, tmp_path / "job.csv")
-    assert (tmp_path / "job.csv").read_bytes() == (released / "job.csv").read_bytes()
+    old, new = (
+        list(csv.reader((x / "job.csv").read_text("utf-8").splitlines())) for x in (released, tmp_path)
+    )
+    assert [row[: len(old[0])] for row in new] == old

@@ -71,7 +71,7 @@ def test_the_csv_gives_no_pass_that_was_withdrawn_and_has_the_jobs_result(tmp_pa
         log.add_event(Event("check", 1, verdict="failed"))
     rows = list(csv.DictReader(written(log.path, ".csv").open(encoding="utf-8-sig")))
     finals = [(row["final_verdict"], row["final_label"]) for row in rows]
-    assert finals == [("", ""), ("", ""), ("pass", "sound"), ("unsure", "")]
+    assert finals == [("", ""), ("", ""), ("pass", "sound"), ("unsure", "sound")]
     assert {row["job_result"] for row in rows} == {"No defect found, but a reference check failed"}
     for text in ("Coverage: 50.0%", "not been ended", "good spot failed", "This can miss"):
         assert text in rows[0]["job_remarks"]

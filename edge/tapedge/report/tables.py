@@ -8,6 +8,8 @@ from dataclasses import asdict
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 from tapedge.report.content import Report
 from tapedge.report.survey import STATES, VERDICTS, Chart
 from tapedge.taps.csv_text import csv_text
@@ -27,8 +29,9 @@ def _taps(report: Report) -> Iterator[tuple[Any, ...]]:
         notes[event.tap] += [event.text] if event.text else []
     again = {tap: STATES[state] for tap, state in second.after[["tap", "state"]].tolist()} if second else {}
     last_tap, settling = survey.revision[0], set(survey.spots(overruled=False)["tap"].tolist())
-    items, names = report.items[["tap", "state", "label"]].tolist(), list(survey.labels)
-    finals = {tap: (VERDICTS[state], names[label] or None) for tap, state, label in items}
+    items, names = survey.items(), list(survey.labels)
+    standing = items[np.isin(items["tap"], report.items["tap"])][["tap", "state", "label"]].tolist()
+    finals = {tap: (VERDICTS[state], names[label] or None) for tap, state, label in standing}
     for entry in takewhile(lambda entry: entry.seq <= last_tap, report.log.each_entry(survey.job.id)):
         yield (
             entry.seq,
