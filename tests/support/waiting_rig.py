@@ -44,10 +44,10 @@ def _give_it_a_trigger():
     threading.Thread(target=lambda: [presses.put(line.strip()) for line in sys.stdin], daemon=True).start()
     simulated.time = SimpleNamespace(sleep=lambda s: time.sleep(s / SPEED), perf_counter=time.perf_counter)
 
-    # The strikes get a generator of their own, so that how long the rig has listened changes none of them.
-    striker = DemoPanel()
+    # Every block has the same noise, so that how long the rig has listened changes no tap and no verdict.
+    striker, noise = DemoPanel(), DemoPanel().ambient(4096)
     simulated.DemoPanel = lambda seed: SimpleNamespace(
-        panel=striker.panel, strike=striker.strike, ambient=DemoPanel().ambient
+        panel=striker.panel, strike=striker.strike, ambient=lambda count: noise[:count].copy()
     )
 
     @contextmanager

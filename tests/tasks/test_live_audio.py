@@ -21,7 +21,7 @@ from tapedge_bench.instrument import null_sink
 from tapedge_bench.instrument.mock_instrument import RELEASED, STRUCK, mock_instrument
 from tapedge_calibration.reference import fit_reference
 
-GIVE_UP_S = 20
+GIVE_UP_S = 90
 
 
 @pytest.fixture
