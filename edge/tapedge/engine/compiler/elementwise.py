@@ -160,10 +160,11 @@ def _scale(high_bytes: Value, constants: dict[str, Value], shift: int) -> Value:
 
 
 def _saturating_shift(x: Value, bits: int) -> Value:
-    """Of one vector of int16. x86 has no such shift, and adds a vector to itself for each bit."""
+    """Of one vector of int16. x86 can do it only for one bit, by adding the vector to itself."""
     if x.code.target.arm:
         return x.code.call("llvm.aarch64.neon.sqshl.v8i16", x, x, x.match(bits))
-    return _saturating_shift(x.intrinsic("sadd.sat", x), bits - 1) if bits else x
+    assert bits == 1
+    return x.intrinsic("sadd.sat", x)
 
 
 def _rounding_high_multiply(a: Value, b: Value) -> Value:
